@@ -44,7 +44,7 @@ class Share:
     def create_exact(cls, counts: IntArray, seed: int, *, is_open: bool = True) -> "Share":
         return cls(counts, np.zeros(len(counts), np.uint8), seed, is_open)
 
-    def compute_min_increments(self, cells: IntArray) -> IntArray:
+    def compute_min_increments(self, cells: IntArray | slice) -> IntArray:
         """Return the increment that takes each of `cells` out of its bucket."""
         widths = BUCKET_WIDTHS[self.levels[cells]]
         return widths - compute_bucket_positions(self.counts[cells], self.dithers[cells], widths)

@@ -15,7 +15,7 @@ from streambn.counters.coordinator_counter import (
     compute_corrections,
     compute_floored_estimates,
 )
-from streambn.counters.dither import BUCKET_WIDTHS, compute_bucket_positions
+from streambn.counters.dither import BUCKET_WIDTHS
 from streambn.networks.network import FloatArray, IntArray
 
 TICKS_PER_HALF_LIFE = 4
@@ -81,8 +81,7 @@ class DecayingCounter(CoordinatorCounter):
         if previous is None:
             return WeightedCounts(self.tick, counts.astype(np.float64), new_event_count)
         weighted, weight = _get_weighted_counts(previous), self._get_weight(previous)
-        widths = BUCKET_WIDTHS[previous.levels]
-        bucket_ends = previous.counts + widths - 1 - compute_bucket_positions(previous.counts, previous.dithers, widths)
+        bucket_ends = previous.counts + previous.compute_min_increments(slice(None)) - 1
         covered_counts = np.minimum(counts, bucket_ends)
         weighted_counts = weighted.counts + (covered_counts - previous.counts)
         _decay_values(weighted_counts, weight)

@@ -14,6 +14,7 @@ from streambn.backfill.cluster import DaskExecutor
 from streambn.backfill.pipeline import ProgressCallback, list_stored_files
 from streambn.backfill.service import count_on_cluster
 from streambn.cli.options import add_json_option
+from streambn.cli.output import draw_progress_bar
 from streambn.cli.site import add_site_options, report_outcome, run_reading_phase
 from streambn.events.options import ReadOptions
 from streambn.events.pipeline import check_sources
@@ -69,13 +70,10 @@ def run_backfill(
 def _show_progress() -> Iterator[ProgressCallback]:
     """Draw a bar if standard error is a terminal, and otherwise log a line at intervals."""
     if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+        from rich.progress import DownloadColumn
 
-        columns = "Counting", BarColumn(), DownloadColumn(), TimeRemainingColumn()
-        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-            task = progress.add_task("Counting", total=None)
-            yield lambda done_size, total_size: progress.update(task, completed=done_size, total=total_size)
+        with draw_progress_bar("Counting", DownloadColumn(), None) as update_bar:
+            yield update_bar
         return
     next_log_time = 0.0
 

@@ -3,9 +3,13 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
+
+if TYPE_CHECKING:
+    from rich.progress import ProgressColumn
 
 
 def print_json(value: object) -> None:
@@ -44,10 +48,21 @@ def show_progress(description: str, total: int) -> Iterator[Callable[[int], None
     if not sys.stderr.isatty():
         yield lambda completed: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import TextColumn
 
-    columns = description, BarColumn(), TextColumn("{task.completed:,} of {task.total:,} events"), TimeRemainingColumn()
+    with draw_progress_bar(description, TextColumn("{task.completed:,} of {task.total:,} events"), total) as update_bar:
+        yield lambda completed: update_bar(completed, total)
+
+
+@contextlib.contextmanager
+def draw_progress_bar(
+    description: str, amount_column: "ProgressColumn", total: int | None
+) -> Iterator[Callable[[int, int], None]]:
+    """Draw a transient bar on standard error. Yield a function that takes the completed and the total amount."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeRemainingColumn
+
+    columns = description, BarColumn(), amount_column, TimeRemainingColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=total)
-        yield lambda completed: progress.update(task, completed=completed)
+        yield lambda completed, total: progress.update(task, completed=completed, total=total)
