@@ -22,8 +22,8 @@ import numpy as np
 import pyagrum
 
 import streambn
-from streambn.events.writers import write_tables
 from streambn.networks.formats.files import BUNDLED_NETWORKS
+from streambn.tables.output.writers import write_tables
 
 # The slow peers get at most this many values, and are compared by their rate.
 MAX_PEER_VALUES = 4_000_000

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambn import Estimator, Model, load_model
-from streambn.cli.output import print_table
+from streambn.cli.common.output import print_table
 from streambn.coordinator.settings import Settings
 from streambn.counters.allocations import ALLOCATION_NAMES, DEFAULT_DELTA, DEFAULT_EPSILON
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
+from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import Codes, IntArray, Network
 from streambn.networks.sampling import Sampler
-from streambn.networks.scoring import Scorer
 from streambn.simulation.cluster import Cluster
 
 TRAINING_EVENT_COUNT = 50_000

@@ -17,13 +17,13 @@ def check_hello(
         raise ProtocolError(
             f"Site {hello.name!r} counted its events for another network than the coordinator's: variables, "
             "states, parents or settings differ. Start the coordinator with the earlier network, or give the site "
-            "a new --state-dir and read its sources again.",
+            "a new `state_dir=` and read its sources again.",
             "network_mismatch",
         )
     if hello.incarnation in removed_incarnations:
         raise ProtocolError(
-            f"Site {hello.name!r} was removed from the coordinator. Pass --replace to add this state "
-            "directory's counts again, or use a new --state-dir to start from zero.",
+            f"Site {hello.name!r} was removed from the coordinator. Pass `replace=True` to add this state "
+            "directory's counts again, or use a new `state_dir=` to start from zero.",
             "removed",
         )
     record = records.get(hello.name)
@@ -36,11 +36,11 @@ def check_hello(
             if (record.host, record.state_directory) == (hello.host, hello.state_directory):
                 location += ", which has since been deleted or replaced"
             else:
-                remedy = "Continue that site with --state-dir, or pass"
+                remedy = "Continue that site with `state_dir=`, or pass"
         raise ProtocolError(
             f"The name {hello.name!r} belongs to another site with {record.event_count:,} events, on host "
-            f"{record.host!r} with {location}. {remedy} --replace (in Python, replace=True) to discard its counts. "
-            "Use another --name only for different events.",
+            f"{record.host!r} with {location}. {remedy} `replace=True` to discard its counts. "
+            "Use another `name=` only for different events.",
             "name_conflict",
         )
     check_partitions(hello, records)

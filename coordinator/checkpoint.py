@@ -55,7 +55,7 @@ def _unpack_weighted_counts(stored: _StoredWeightedCounts) -> WeightedCounts:
 
 
 def _describe_half_life(half_life: float | None) -> str:
-    return f"with --half-life {format_duration(half_life)}" if half_life else "without --half-life"
+    return f"with `half_life={format_duration(half_life)}`" if half_life else "without `half_life=`"
 
 
 class CoordinatorStore:
@@ -173,13 +173,13 @@ class CoordinatorStore:
         if fingerprint != network.fingerprint:
             raise StorageError(
                 f"The state directory {self._directory.path} holds counts for another network: variables, states, "
-                "parents or settings differ. Start with the earlier network, or choose a new --state-dir."
+                "parents or settings differ. Start with the earlier network, or choose a new `state_dir=`."
             )
         half_life = dict(self._directory.read_section("decay", float)).get("half_life")
         if half_life != self._half_life:
             raise StorageError(
                 f"The state directory {self._directory.path} was created {_describe_half_life(half_life)}, so it "
                 f"cannot be used {_describe_half_life(self._half_life)}. Start {_describe_half_life(half_life)}, or "
-                "choose a new --state-dir: open sites then restore their counts, closed ones do when they are run "
+                "choose a new `state_dir=`: open sites then restore their counts, closed ones do when they are run "
                 "again, and all those events start at age 0."
             )

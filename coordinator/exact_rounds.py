@@ -93,7 +93,7 @@ class ExactRounds:
     def _expire_queries(self, queries: list[ExactQuery], now: float) -> list[Instruction]:
         error = ResponseTimeoutError(
             f"The exact query timed out waiting for the sites {format_names(sorted(self._awaited_names))}. "
-            "Restart them, raise --timeout, or run `streambn sites retire NAME` for a site that will not return."
+            "Restart them, raise `timeout=`, or run `streambn sites retire NAME` for a site that will not return."
         )
         expired_queries = [query for query in queries if now >= query.deadline]
         queries[:] = [query for query in queries if now < query.deadline]

@@ -122,7 +122,7 @@ class Coordinator:
             self._resources = resources.pop_all()
         self.endpoint = self._socket.endpoint
         if self._ignores_file_cpds:
-            logger.info("The network's own CPDs are not used. --prior-events N gives them the weight of N events.")
+            logger.info("The network's own CPDs are not used. `prior_events=N` gives them the weight of N events.")
         logger.info("Listening on %s", self.endpoint)
         return self
 

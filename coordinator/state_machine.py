@@ -22,7 +22,7 @@ from streambn.coordinator.views import ViewBuilder
 from streambn.errors import StreambnError
 from streambn.networks.serialization import compress_network
 from streambn.protocol.codec import decode_upstream, encode_message
-from streambn.protocol.columns import decode_indices, decode_sparse_values, encode_indices, encode_values
+from streambn.protocol.integer_codec import decode_indices, decode_sparse_values, encode_indices, encode_values
 from streambn.protocol.reports import IDENTIFIER_BITS, SNAPSHOT_SEQUENCE, Ack, Hello, Outcome, Refusal, Report, Welcome
 from streambn.protocol.requests import Request
 

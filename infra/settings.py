@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from streambn.errors import EndpointError, ParameterError, quote_text
-from streambn.events.offsets import KAFKA_SCHEME
-from streambn.events.sources.kafka import parse_topic_url
-from streambn.events.sources.s3 import S3_SCHEME, validate_object_url
 from streambn.protocol.endpoints import resolve_endpoint
+from streambn.tables.sources.kafka import parse_topic_url
+from streambn.tables.sources.s3 import S3_SCHEME, validate_object_url
+from streambn.tables.tracking.offsets import KAFKA_SCHEME
 
 COORDINATOR_NAME = "coordinator"
 DEFAULT_INSTANCE_TYPE = "t3.small"

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from streambn.events.offsets import KAFKA_SCHEME
 from streambn.infra.deployment import COORDINATOR_PORT, Deployment
 from streambn.infra.settings import COORDINATOR_NAME
 from streambn.limits import check_limit
+from streambn.tables.tracking.offsets import KAFKA_SCHEME
 
 CONFIGURATION_PATH = Path("/etc/streambn/instance.json")
 ARTIFACT_DIRECTORY = Path("/opt/streambn/artifacts")

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from streambn.errors import NetworkError, format_suggestion, quote_text
 from streambn.limits import MAX_CELLS, MAX_VARIABLES, check_limit
-from streambn.networks.settings import NO_SETTINGS, VariableSettings, validate_settings
+from streambn.networks.variable_settings import NO_SETTINGS, VariableSettings, validate_settings
 
 # Shape (event_count, variable_count). An entry is a state's index, or MISSING_CODE.
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]

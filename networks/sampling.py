@@ -10,9 +10,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from streambn.networks.columns import enumerate_ranges, select_chunk_event_count, select_code_dtype
+from streambn.networks.counting.code_columns import enumerate_ranges, select_chunk_event_count, select_code_dtype
+from streambn.networks.counting.joint_indices import JointIndexer, select_block_size
 from streambn.networks.cpds import get_cpd_rows
-from streambn.networks.joint_indices import JointIndexer, select_block_size
 from streambn.networks.network import Codes, FloatArray, IntArray, Network
 
 _MAX_TABLE_ENTRIES = 2**24

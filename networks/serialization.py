@@ -9,7 +9,7 @@ from streambn.errors import NetworkError, quote_text
 from streambn.limits import MAX_MESSAGE_BYTES, check_limit
 from streambn.networks.cpds import validate_cpds
 from streambn.networks.network import FloatArray, Network
-from streambn.networks.settings import VariableSettings
+from streambn.networks.variable_settings import VariableSettings
 
 _CPD_DTYPE = np.dtype("<f8")
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from streambn.errors import NameMatchError, ParameterError, format_names, format_suggestion, quote_text
 from streambn.networks.network import MISSING_CODE, Network
-from streambn.networks.settings import NO_SETTINGS, TimeField, VariableSettings
 from streambn.networks.timestamps import TIME_FIELD_NAMES, extract_time_field
+from streambn.networks.variable_settings import NO_SETTINGS, TimeField, VariableSettings
 
 _MISSING_TOKENS = frozenset({"", "nan", "na", "n/a", "null", "none", "?"})
 _BOOLEAN_NUMBERS = {"false": Decimal(0), "true": Decimal(1)}

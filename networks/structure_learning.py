@@ -34,7 +34,7 @@ def select_structure(structure: str | None, has_target: bool) -> str:
             f"The structures are {format_names(STRUCTURES)}."
         )
     if structure in _CLASSIFIER_STRUCTURES and not has_target:
-        raise ParameterError(f"The structure {structure!r} needs a class column: --target (in Python, `target`).")
+        raise ParameterError(f"The structure {structure!r} needs a class column: `target=`.")
     if structure == "hill-climb":
         import_extra("pgmpy", "pgmpy")
     return structure
@@ -120,7 +120,7 @@ def _select_arcs_within_limit(arcs: Sequence[Arc], state_counts: Sequence[int]) 
             selected_arcs.append((parent, child))
     if len(selected_arcs) < len(arcs):
         logger.warning(
-            "Only %d of %d arcs fit in the limit of %s cells. Lower --max-states or --bins to keep them all.",
+            "Only %d of %d arcs fit in the limit of %s cells. Lower `max_states=` or `bins=` to keep them all.",
             len(selected_arcs),
             len(arcs),
             f"{MAX_CELLS:,}",

@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime, tzinfo
 
-from streambn.networks.settings import TimeField
+from streambn.networks.variable_settings import TimeField
 
 # The standard library's names follow the locale, and these must not.
 TIME_FIELD_NAMES: dict[TimeField, list[str]] = {

@@ -70,7 +70,7 @@ class SiteStore:
                 part.startswith(".") for part in rejected_path.relative_to(source_path).parts
             ):
                 raise SourceError(
-                    f"The source {source} includes the site's own {_REJECTED_FILE_NAME}. Move --state-dir out of it."
+                    f"The source {source} includes the site's own {_REJECTED_FILE_NAME}. Move `state_dir=` out of it."
                 )
 
     def stage_batch(self, batch: CountedBatch) -> None:
@@ -113,7 +113,7 @@ class SiteStore:
         if stored.name != self._name:
             raise StorageError(
                 f"The state directory {self.path} belongs to site {stored.name!r}, not {self._name!r}. "
-                f"Pass --name {stored.name}, or choose another --state-dir for different events."
+                f"Pass `name={stored.name}`, or choose another `state_dir=` for different events."
             )
         network = deserialize_network(dict(self._directory.read_section("network", bytes))[""])
         self.checkpoint = Checkpoint(

@@ -14,13 +14,13 @@ from functools import partial
 
 from streambn.errors import ResponseTimeoutError, StorageError, StreambnError
 from streambn.events.batches import CountedBatch
-from streambn.events.offsets import select_partition_keys
 from streambn.protocol.dealer import DealerSocket
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.lifecycle import DeadlineTimer, Progress
 from streambn.protocol.reports import MAX_LOCATION_LENGTH
 from streambn.sites.checkpoint import SiteStore
 from streambn.sites.state_machine import Checkpoint, Instruction, ResetConnection, SendFrame, SiteStateMachine
+from streambn.tables.tracking.offsets import select_partition_keys
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class SiteRunner:
         self.store: SiteStore | None = None
         self._options = options
         self._drain_buffer = drain_buffer
-        self._has_write_failed = self._is_cut_off = False
+        self._has_write_failed = self._is_disconnected = False
         with contextlib.ExitStack() as resources:
             self._socket = DealerSocket(
                 options.endpoint,
@@ -137,8 +137,8 @@ class SiteRunner:
                 raise self._create_close_error()
 
     def _handle_frame(self, frame: bytes) -> None:
-        if self._is_cut_off:
-            self._is_cut_off = False
+        if self._is_disconnected:
+            self._is_disconnected = False
             logger.info("The coordinator at %s responds again.", self._socket.endpoint)
         # The frame may end the epoch, and the snapshot that follows must include every event.
         self._drain_buffer()
@@ -172,7 +172,7 @@ class SiteRunner:
     def _perform_instruction(self, instruction: Instruction) -> None:
         if isinstance(instruction, SendFrame):
             self._socket.send_frame(instruction.frame)
-            if self._socket.has_lost_connection and not self._is_cut_off:
+            if self._socket.has_lost_connection and not self._is_disconnected:
                 self._log_outage()
         elif isinstance(instruction, ResetConnection):
             if not self.progress.failure:
@@ -182,8 +182,8 @@ class SiteRunner:
             self.store.commit_checkpoint(instruction.checkpoint)
 
     def _log_outage(self) -> None:
-        self._is_cut_off = True
-        cause = self._socket.describe_silence()
+        self._is_disconnected = True
+        cause = self._socket.describe_connection_failure()
         logger.warning("Counting continues without the coordinator at %s. %s", self._socket.endpoint, cause)
 
     def _create_close_error(self) -> ResponseTimeoutError:

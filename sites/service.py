@@ -13,7 +13,6 @@ from typing import Self
 from streambn.errors import ParameterError, SourceError, StreambnError
 from streambn.events.accumulator import EventAccumulator
 from streambn.events.batches import CountedBatch
-from streambn.events.options import ReadOptions, collect_names
 from streambn.networks.network import Network
 from streambn.protocol.dealer import DEFAULT_TIMEOUT, validate_duration
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
@@ -25,6 +24,7 @@ from streambn.sites.runner import RunOptions, SiteRunner
 from streambn.sites.state_machine import (
     DEFAULT_FLUSH_INTERVAL,
 )
+from streambn.tables.read_options import ReadOptions, collect_names
 
 logger = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from streambn.limits import check_limit
 from streambn.networks.network import IntArray, Network
 from streambn.networks.serialization import decompress_network
 from streambn.protocol.codec import decode_downstream, encode_message
-from streambn.protocol.columns import decode_indices, decode_values, encode_indices, encode_sparse_values
+from streambn.protocol.integer_codec import decode_indices, decode_values, encode_indices, encode_sparse_values
 from streambn.protocol.reports import (
     HEARTBEAT_INTERVAL,
     IDENTIFIER_BITS,
@@ -263,7 +263,7 @@ class SiteStateMachine:
             raise ProtocolError(
                 f"Site {self.name!r} has diverged: the coordinator holds {welcome.recorded_event_count:,} events "
                 "from a run that this state directory lacks, so the directory is a restored backup or a copy. Use "
-                "the current directory with --state-dir, or pass --replace to overwrite the coordinator's counts "
+                "the current directory with `state_dir=`, or pass `replace=True` to overwrite the coordinator's counts "
                 f"with this directory's ({checkpoint.event_count:,} events).",
                 "diverged",
             )

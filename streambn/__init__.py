@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from streambn.model import load_network as load_network
     from streambn.network_learning.learning import learn_network as learn_network
     from streambn.networks.network import Network as Network
-    from streambn.networks.settings import VariableSettings as VariableSettings
+    from streambn.networks.variable_settings import VariableSettings as VariableSettings
     from streambn.sites.service import Site as Site
 
 # Names are imported on first use, so that a client process loads neither NumPy nor pyarrow.
@@ -40,7 +40,7 @@ _MODULE_BY_NAME = {
     "Site": "sites.service",
     "Status": "answers",
     "StreambnError": "errors",
-    "VariableSettings": "networks.settings",
+    "VariableSettings": "networks.variable_settings",
     "backfill_sources": "backfill.service",
     "learn_network": "network_learning.learning",
     "load_classifier": "learners.model",

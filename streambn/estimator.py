@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from streambn.events.accumulator import EventAccumulator
-from streambn.events.options import ReadOptions, collect_names
 from streambn.model import Model, read_network_source
 from streambn.networks.cpds import compute_cpds, compute_pseudo_counts
 from streambn.networks.network import Network
+from streambn.tables.read_options import ReadOptions, collect_names
 
 
 class Estimator:

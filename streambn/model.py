@@ -11,22 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streambn.errors import EventError, NetworkError, ParameterError
-from streambn.events.options import ReadOptions, collect_names
-from streambn.networks.columns import select_chunk_event_count
+from streambn.networks.counting.code_columns import select_chunk_event_count
 from streambn.networks.cpds import get_cpd_rows, validate_cpds
 from streambn.networks.formats.files import read_network_file, write_network_file
-from streambn.networks.inference import InferenceEngine
+from streambn.networks.inference.elimination import InferenceEngine
 from streambn.networks.network import Codes, FloatArray, Network
 from streambn.networks.pgmpy_adapter import convert_from_pgmpy, convert_to_pgmpy
 from streambn.networks.sampling import Sampler
 from streambn.networks.states import NameMatcher
+from streambn.tables.read_options import ReadOptions, collect_names
 
 if TYPE_CHECKING:
     import pyarrow
 
     from streambn.events.inputs import InputEncoder
-    from streambn.events.writers import TableBuilder
-    from streambn.networks.scoring import Scorer
+    from streambn.networks.inference.scoring import Scorer
+    from streambn.tables.output.writers import TableBuilder
 
 _MAX_CACHED_ENCODERS = 8
 
@@ -169,13 +169,13 @@ class Model:
 
     @cached_property
     def _table_builder(self) -> "TableBuilder":
-        from streambn.events.writers import TableBuilder
+        from streambn.tables.output.writers import TableBuilder
 
         return TableBuilder(self.network)
 
     @cached_property
     def _scorer(self) -> "Scorer":
-        from streambn.networks.scoring import Scorer
+        from streambn.networks.inference.scoring import Scorer
 
         return Scorer(self.network, self.cpds)
 

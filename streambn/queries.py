@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from streambn.answers import Answer, BoundedProbability, Posterior
 from streambn.errors import QueryError
-from streambn.networks.inference import InferenceEngine
+from streambn.networks.inference.elimination import InferenceEngine
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.states import NameMatcher
 

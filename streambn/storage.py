@@ -112,7 +112,7 @@ class StateDirectory:
         except BlockingIOError:
             raise StorageError(
                 f"The state directory {self.path} is locked by a running process. "
-                "Stop that process, or choose another --state-dir."
+                "Stop that process, or choose another `state_dir=`."
             ) from None
         self._resources.callback(self._unlock_directory, os.getpid())
 
@@ -144,7 +144,9 @@ class StateDirectory:
         if application_id not in _APPLICATION_IDS.values():
             raise self._create_corruption_error(f"{DATABASE_NAME} is not a streambn database")
         if application_id != _APPLICATION_IDS[self._kind]:
-            raise StorageError(f"{self.path} is not the state directory of a {self._kind}. Choose another --state-dir.")
+            raise StorageError(
+                f"{self.path} is not the state directory of a {self._kind}. Choose another `state_dir=`."
+            )
         [version] = self._connection.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise StorageError(
@@ -163,7 +165,7 @@ class StateDirectory:
 
     def _create_corruption_error(self, reason: str) -> StorageError:
         remedy = (
-            "run the site on all its sources with --replace"
+            "run the site on all its sources with `replace=True`"
             if self._kind == "site"
             else "start again: open sites restore their counts, and closed ones do when they are run again"
         )

@@ -12,10 +12,10 @@ from streambn.coordinator.instructions import SendFrame
 from streambn.coordinator.settings import Settings
 from streambn.counters.allocations import DEFAULT_EPSILON
 from streambn.model import Model
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
+from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import Codes, FloatArray, Network
 from streambn.networks.sampling import Sampler
-from streambn.networks.scoring import Scorer
 from streambn.simulation.cluster import Cluster
 
 PATTERNS = ("uniform", "skewed", "sorted", "membership")

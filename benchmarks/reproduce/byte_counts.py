@@ -12,8 +12,8 @@ from benchmarks.reproduce.cache import cache_result
 from benchmarks.reproduce.replay import open_cluster
 from benchmarks.reproduce.scenarios import PAPER_SITE_COUNT, create_scenario
 from benchmarks.reproduce.streams import iterate_event_blocks
+from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import Codes
-from streambn.networks.scoring import Scorer
 from streambn.simulation.in_process import simulate_in_process
 
 _COMPRESSION_LEVEL = 9

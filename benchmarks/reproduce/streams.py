@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streambn.networks.indexing import CellIndexer
+from streambn.networks.counting.cell_indices import CellIndexer
 from streambn.networks.network import Codes, IntArray, Network
 from streambn.networks.sampling import Sampler
 from streambn.simulation.scenario import Scenario

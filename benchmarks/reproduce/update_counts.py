@@ -13,7 +13,7 @@ from benchmarks.reproduce.scenarios import PAPER_SITE_COUNT, create_scenario
 from benchmarks.reproduce.streams import IncrementIndex, compute_cell_indices, iterate_event_blocks
 from streambn.answers import Status
 from streambn.counters.allocations import compute_deviations
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.cpds import compute_cpds, get_row_layout
 from streambn.networks.network import FloatArray, IntArray
 from streambn.simulation.metrics import ErrorMeter

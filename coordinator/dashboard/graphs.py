@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
-from streambn.networks.drawing import format_path
-from streambn.networks.layout import compute_layout
+from streambn.networks.drawing.layout import compute_layout
+from streambn.networks.drawing.svg import format_path
 from streambn.networks.network import Network
 
 MAX_NEIGHBOURHOOD_SIZE = 60

@@ -40,7 +40,7 @@ class HttpSettings:
         if not self.is_loopback and (self.token is None or self.certificate is None):
             raise ParameterError(
                 f"The HTTP address {quote_text(self.address)} is not loopback, so it requires a bearer token "
-                f"(--http-token-file or {TOKEN_VARIABLE}) and TLS (--http-cert and --http-key)."
+                f"(from a file or {TOKEN_VARIABLE}) and TLS (a certificate and its key)."
             )
         if self.token is not None and not _TOKEN_PATTERN.fullmatch(self.token):
             raise ParameterError(
@@ -48,7 +48,7 @@ class HttpSettings:
                 "Create one with `openssl rand -hex 32`."
             )
         if self.private_key is not None and self.certificate is None:
-            raise ParameterError("--http-key requires --http-cert.")
+            raise ParameterError("A TLS key requires its certificate.")
 
     @property
     def is_loopback(self) -> bool:

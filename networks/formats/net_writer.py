@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Iterator
 
+from streambn.networks.drawing.layout import compute_layout
 from streambn.networks.formats.aliases import ANNOTATION_KEY, IDENTIFIER_RULE, NameRule, alias_variables
 from streambn.networks.formats.quotas import MAX_DEPTH
 from streambn.networks.formats.rows import format_rows
-from streambn.networks.layout import compute_layout
 from streambn.networks.network import FloatArray, Network
 
 _KEYWORDS = (

@@ -10,7 +10,7 @@ import tomli_w
 from streambn.errors import NetworkError, format_names, format_suggestion, quote_text
 from streambn.networks.cpds import describe_row, get_cpd_rows, get_row_layout, validate_cpds
 from streambn.networks.network import FloatArray, Network
-from streambn.networks.settings import NO_SETTINGS, VariableSettings
+from streambn.networks.variable_settings import NO_SETTINGS, VariableSettings
 
 _SETTING_KEYS = VariableSettings.__struct_fields__
 _VARIABLE_KEYS = ("states", "parents", *_SETTING_KEYS, "cpd")

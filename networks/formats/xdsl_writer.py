@@ -1,9 +1,9 @@
 """Formatting of a network in GeNIe's XDSL, which needs identifiers as names and parents before their children."""
 
+from streambn.networks.drawing.layout import compute_layout
 from streambn.networks.formats.aliases import ANNOTATION_KEY, IDENTIFIER_RULE, INDEX_KEY, alias_variables
 from streambn.networks.formats.rows import format_rows, require_cpds
 from streambn.networks.formats.xml_text import XML_DECLARATION, XML_TEXT_RULE, escape_xml
-from streambn.networks.layout import compute_layout
 from streambn.networks.network import FloatArray, Network
 
 

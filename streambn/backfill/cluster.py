@@ -18,8 +18,8 @@ from uuid import uuid4
 from streambn.backfill.task_queue import PendingResult
 from streambn.backfill.tasks import ClusterError
 from streambn.errors import ParameterError
-from streambn.events.sources.files import ReadStoppedError
 from streambn.extras import import_extra
+from streambn.tables.sources.files import ReadStoppedError
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class DaskExecutor:
 
     def __init__(self, scheduler: str | None, worker_count: int | None, timeout: float) -> None:
         if scheduler is not None and worker_count is not None:
-            raise ParameterError("--workers is the size of the local cluster, so it cannot be used with --scheduler.")
+            raise ParameterError("`workers=` is the size of the local cluster, so it cannot be used with `scheduler=`.")
         if worker_count is not None and (not isinstance(worker_count, int) or worker_count < 1):
             raise ParameterError(f"workers must be an integer of at least 1, not {worker_count!r}.")
         self._distributed = import_extra("distributed", "dask")

@@ -18,18 +18,18 @@ from streambn.backfill.worker import DIFFERENT_FILE_PROBLEM
 from streambn.errors import ParameterError, StreambnError
 from streambn.events.batches import CountedBatch, EncodedRows
 from streambn.events.encoder import EventEncoder
-from streambn.events.file_reader import FileReader
-from streambn.events.options import ReadOptions
 from streambn.events.pipeline import count_rows, validate_sources
-from streambn.events.positions import PositionTable
-from streambn.events.resumption import Resumer
-from streambn.events.scheduling import read_files, retain_heap
-from streambn.events.sources.files import ReadStoppedError
-from streambn.events.sources.listing import list_file_sizes
-from streambn.events.text_reader import ReadContext
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Network
 from streambn.storage import unpack_counts
+from streambn.tables.file_reader import FileReader
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.scheduling import read_files, retain_heap
+from streambn.tables.sources.files import ReadStoppedError
+from streambn.tables.sources.listing import list_file_sizes
+from streambn.tables.text_reader import ReadContext
+from streambn.tables.tracking.positions import PositionTable
+from streambn.tables.tracking.resumption import Resumer
 
 logger = logging.getLogger(__name__)
 

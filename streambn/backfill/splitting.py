@@ -11,10 +11,10 @@ from itertools import pairwise
 
 from streambn.backfill.tasks import ByteRange, RowGroups, Span, Task, WholeText, compute_digest
 from streambn.errors import SourceError
-from streambn.events.parsers import ChunkParser
-from streambn.events.positions import Position
-from streambn.events.sources.files import EventFile, FileSource
-from streambn.events.text_reader import ReadContext, TextReader
+from streambn.tables.parsers import ChunkParser
+from streambn.tables.sources.files import EventFile, FileSource
+from streambn.tables.text_reader import ReadContext, TextReader
+from streambn.tables.tracking.positions import Position
 
 _PROBE_SIZE = 2**16
 _PARQUET_FOOTER_SIZE = 2**16
@@ -96,7 +96,7 @@ def _find_boundary(file: EventFile, parser: ChunkParser, encoding: str, offset: 
 
 def _split_parquet(context: ReadContext, file: EventFile, skipped_row_count: int, split_size: int) -> Iterator[Task]:
     """Yield runs of row groups that have about `split_size` values."""
-    from streambn.events.sources.parquet import read_parquet_metadata
+    from streambn.events.parquet_rows import read_parquet_metadata
 
     with file.open_arrow_file() as arrow_file:
         metadata = read_parquet_metadata(arrow_file, file.name)

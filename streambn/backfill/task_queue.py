@@ -13,12 +13,12 @@ from msgspec import msgpack
 from streambn.backfill.splitting import can_split_text, split_file, split_text
 from streambn.backfill.tasks import Request, Result, Task, WholeText
 from streambn.errors import SourceError
-from streambn.events.file_reader import FileReader
-from streambn.events.resumption import Resumer
-from streambn.events.sources.files import FileVersion, open_event_file
-from streambn.events.sources.s3 import create_path, is_object_url
-from streambn.events.text_reader import ReadContext
 from streambn.networks.serialization import serialize_network
+from streambn.tables.file_reader import FileReader
+from streambn.tables.sources.files import FileVersion, open_event_file
+from streambn.tables.sources.s3 import create_path, is_object_url
+from streambn.tables.text_reader import ReadContext
+from streambn.tables.tracking.resumption import Resumer
 
 _BUNDLES_PER_THREAD = 4
 _MAX_BUNDLE_LENGTH = 128

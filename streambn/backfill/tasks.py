@@ -7,11 +7,11 @@ from msgspec import Struct
 from xxhash import xxh3_64
 
 from streambn.errors import StreambnError
-from streambn.events.batches import RejectedRow
-from streambn.events.options import ReadOptions
-from streambn.events.positions import Position
-from streambn.events.sources import text
-from streambn.events.sources.files import EventFile, ReadStoppedError
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.rows import RejectedRow
+from streambn.tables.sources import text
+from streambn.tables.sources.files import EventFile, ReadStoppedError
+from streambn.tables.tracking.positions import Position
 
 Span: TypeAlias = tuple[int, int]
 

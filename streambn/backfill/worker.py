@@ -23,15 +23,16 @@ from streambn.backfill.tasks import (
     compute_digest,
 )
 from streambn.errors import SourceError
-from streambn.events.batches import EncodedRows, RejectedRow, group_rows
+from streambn.events.batches import EncodedRows, group_rows
 from streambn.events.encoder import EventEncoder
-from streambn.events.file_reader import FileReader
-from streambn.events.positions import Cursor, PositionTable
-from streambn.events.sources.files import EventFile, FileSource, open_event_file
-from streambn.events.text_reader import ReadContext, TextReader
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.serialization import deserialize_network
 from streambn.storage import pack_counts
+from streambn.tables.file_reader import FileReader
+from streambn.tables.rows import RejectedRow
+from streambn.tables.sources.files import EventFile, FileSource, open_event_file
+from streambn.tables.text_reader import ReadContext, TextReader
+from streambn.tables.tracking.positions import Cursor, PositionTable
 
 DIFFERENT_FILE_PROBLEM = "sees other content at {} than this machine does, or the file has changed meanwhile."
 
@@ -121,7 +122,7 @@ def _count_byte_range(context: ReadContext, file: EventFile, part: ByteRange) ->
 
 
 def _count_row_groups(context: ReadContext, file: EventFile, part: RowGroups) -> Result:
-    from streambn.events.sources.parquet import read_parquet_rows
+    from streambn.events.parquet_rows import read_parquet_rows
 
     with file.open_arrow_file() as arrow_file:
         row_groups = range(part.start, part.stop)

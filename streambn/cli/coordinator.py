@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from streambn.cli.http_options import add_http_options
-from streambn.cli.options import add_accuracy_options, add_keys_option, add_prior_options
-from streambn.cli.running import run_service, run_until_signal
+from streambn.cli.common.http_options import add_http_options
+from streambn.cli.common.options import add_accuracy_options, add_keys_option, add_prior_options
+from streambn.cli.common.running import run_service, run_until_signal
 from streambn.coordinator.service import Coordinator
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 

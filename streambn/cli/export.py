@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from streambn.cli.options import add_client_options
-from streambn.cli.running import call_coordinator
+from streambn.cli.common.options import add_client_options
+from streambn.cli.common.running import call_coordinator
 from streambn.networks.formats.files import check_network_output_path
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from streambn.cli.options import add_prior_options, add_source_options
-from streambn.cli.output import format_count
+from streambn.cli.common.options import add_prior_options, add_source_options
+from streambn.cli.common.output import format_count
 from streambn.estimator import Estimator
 from streambn.networks.formats.files import check_network_output_path
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from streambn.cli.signals import STOP_SIGNALS
+from streambn.cli.common.flags import FlagFormatter, convert_parameters_to_flags
+from streambn.cli.common.signals import STOP_SIGNALS
 from streambn.errors import ParameterError, StreambnError, format_suggestion
 
 _INTERRUPTED_STATUS = 130
@@ -30,6 +31,12 @@ _COMMAND_SUMMARIES = {
     "classifier": "Train a classifier on tables that stay at their sites, and apply it.",
     "aws": "Deploy a coordinator and sites to EC2, watch them, and remove them.",
 }
+_MODULE_BY_COMMAND = {
+    "sites": "site_records",
+    "network": "network.group",
+    "classifier": "classifier.group",
+    "aws": "aws.group",
+}
 
 
 class _LazyGroup(click.Group):
@@ -41,7 +48,8 @@ class _LazyGroup(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"No such command {cmd_name!r}.{format_suggestion(cmd_name, _COMMAND_SUMMARIES)}")
-        command: click.Command = getattr(import_module(f"streambn.cli.{cmd_name}"), f"run_{cmd_name}")
+        module = import_module(f"streambn.cli.{_MODULE_BY_COMMAND.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, f"run_{cmd_name}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -53,7 +61,7 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except StreambnError as error:
             failure = click.UsageError if isinstance(error, ParameterError) else click.ClickException
-            raise failure(str(error)) from None
+            raise failure(convert_parameters_to_flags(str(error))) from None
         except BrokenPipeError:
             raise  # click ends quietly.
         except OSError as error:
@@ -78,5 +86,7 @@ def run_cli() -> None:
     # Every stop signal then runs the same clean-up, such as deleting a half-written file.
     for signal_number in STOP_SIGNALS:
         signal.signal(signal_number, signal.default_int_handler)
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    handler = logging.StreamHandler()
+    handler.setFormatter(FlagFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("streambn").setLevel(logging.INFO)

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from streambn.answers import Answer, BoundedProbability, Posterior
-from streambn.cli.options import add_client_options, add_json_option
-from streambn.cli.output import escape_text, format_count, print_json, print_table
-from streambn.cli.running import call_coordinator
+from streambn.cli.common.options import add_client_options, add_json_option
+from streambn.cli.common.output import escape_text, format_count, print_json, print_table
+from streambn.cli.common.running import call_coordinator
 from streambn.client import Client
 from streambn.errors import format_names
 

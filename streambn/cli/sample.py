@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from streambn.cli.output import format_count, show_progress
-from streambn.events.options import FORMATS
-from streambn.events.writers import write_tables
+from streambn.cli.common.output import format_count, show_progress
 from streambn.model import load_model
+from streambn.tables.output.writers import write_tables
+from streambn.tables.read_options import FORMATS
 
 
 @click.command("sample")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from streambn.cli.evaluation import add_evaluation_options, write_results
+from streambn.cli.common.evaluation import add_evaluation_options, write_results
 
 
 @click.command("score")

@@ -10,10 +10,10 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from streambn.cli.http_options import add_http_options
-from streambn.cli.options import add_accuracy_options, add_json_option
-from streambn.cli.output import format_count, print_json, print_table, show_progress
-from streambn.cli.running import run_service, run_until_signal
+from streambn.cli.common.http_options import add_http_options
+from streambn.cli.common.options import add_accuracy_options, add_json_option
+from streambn.cli.common.output import format_count, print_json, print_table, show_progress
+from streambn.cli.common.running import run_service, run_until_signal
 from streambn.coordinator.dashboard.settings import HttpSettings
 from streambn.model import load_model
 from streambn.simulation.in_process import simulate_in_process

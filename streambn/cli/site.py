@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from streambn.cli.options import add_connection_options, add_source_options, combine_options
-from streambn.cli.output import format_count, print_json
-from streambn.cli.running import run_service, run_until_signal
+from streambn.cli.common.options import add_connection_options, add_source_options, combine_options
+from streambn.cli.common.output import format_count, print_json
+from streambn.cli.common.running import run_service, run_until_signal
 from streambn.errors import ProtocolError, SourceError
-from streambn.events.options import ReadOptions
 from streambn.events.pipeline import check_sources
-from streambn.events.sources.listing import classify_sources
 from streambn.sites.checkpoint import get_default_state_directory, has_checkpoint
 from streambn.sites.service import DEFAULT_CLOSE_TIMEOUT, Site
 from streambn.sites.state_machine import DEFAULT_FLUSH_INTERVAL
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.sources.listing import classify_sources
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import numpy as np
 from streambn.events.batches import CountedBatch
 from streambn.events.encoder import EventEncoder
 from streambn.events.inputs import InputEncoder
-from streambn.events.options import ReadOptions
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Codes, Network
+from streambn.tables.read_options import ReadOptions
 
 _MAX_BUFFER_SIZE = 2**22
 _DEFAULT_OPTIONS = ReadOptions()

@@ -4,46 +4,22 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from streambn.errors import StreambnError
-from streambn.networks.columns import select_chunk_event_count
+from streambn.networks.counting.code_columns import select_chunk_event_count
 from streambn.networks.network import Codes, IntArray, Network
+from streambn.tables.rows import RejectedRow, Rows
 
 _MAX_GROUP_SECONDS = 0.25
 _MAX_LIVE_GROUP_SECONDS = 0.025
 _MAX_GROUP_REJECTED_SIZE = 2**20
 
 
-@dataclass(slots=True)
-class RejectedRow:
-    """An invalid row. `line` is its first physical line, or its row number in a Parquet file, counted from 1."""
-
-    source: str
-    line: int
-    record: str
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.source}, line {self.line}: {self.reason}"
-
-
 @dataclass
-class EncodedRows:
-    """Consecutive rows of one source. `lines` has the line number of each row of `codes`.
+class EncodedRows(Rows):
+    """Rows with the state codes of the valid ones. `kept_columns` has the encoder's `kept_names`."""
 
-    `kept_columns` has a list or an Arrow array for each of the encoder's `kept_names`, with a value for every valid or
-    rejected row, in line order. It is empty if the rows could not be split into values.
-    """
-
-    codes: Codes
-    lines: IntArray
-    rejected_rows: list[RejectedRow]
-    kept_columns: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def row_count(self) -> int:
-        return len(self.lines) + len(self.rejected_rows)
+    codes: Codes = field(kw_only=True)
 
 
 @dataclass

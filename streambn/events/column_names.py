@@ -148,5 +148,5 @@ class ColumnMatcher:
         suggestion = suggestion.replace("Did you mean", f"Is {quote_text(name)} misspelt as", 1)
         return (
             f"There is no {noun} for the variable{'s' * (len(absent_names) > 1)} {format_names(absent_names)}."
-            f"{origin}{suggestion} List variables that are never recorded in --unobserved (in Python, `unobserved`)."
+            f"{origin}{suggestion} List variables that are never recorded in `unobserved=`."
         )

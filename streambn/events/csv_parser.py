@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambn.errors import EventError, SourceError
-from streambn.events.batches import EncodedRows, RejectedRow
+from streambn.events.batches import EncodedRows
 from streambn.events.column_names import NameIndex, describe_absent_kept_column
-from streambn.events.csv_syntax import is_fully_quoted, locate_fields, split_fields, unquote_field
+from streambn.events.csv_header import Header
 from streambn.events.encoder import INVALID_CODE, EventEncoder
-from streambn.events.header import Header
-from streambn.events.headings import HeadingDetector
-from streambn.events.parsers import ParsedChunk
+from streambn.events.non_event_lines import HeadingDetector
 from streambn.events.token_table import WORD_SIZE, TokenTable
 from streambn.limits import MAX_RECORD_BYTES
 from streambn.networks.network import MISSING_CODE, Codes, IntArray
+from streambn.tables.csv.tokenizer import is_fully_quoted, locate_fields, split_fields, unquote_field
+from streambn.tables.parsers import ParsedChunk
+from streambn.tables.rows import RejectedRow
 
 _MAX_RECORD_LINES = 10_000
 _MAX_ABSORBED_ROWS = 100
@@ -81,7 +82,7 @@ class CsvParser:
             preceding_delimiters = delimiters.take(indices)
             sizes = delimiters[1:].take(indices) - preceding_delimiters
         codes = self._token_table.encode_fields(data, self._variables, preceding_delimiters, sizes)
-        is_event[regular_lines[self._find_doubtful_rows(codes)]] = False
+        is_event[regular_lines[self._find_invalid_or_empty_rows(codes)]] = False
         lines = _Lines(data, line_breaks)
         for line in regular_lines[self._headings.find_candidate_rows(codes)].tolist():
             if self._headings.may_be_heading(lines.get_text(line, line + 1)):
@@ -91,7 +92,7 @@ class CsvParser:
             regular_codes, codes = codes, np.empty((line_count, codes.shape[1]), dtype=codes.dtype)
             codes[regular_lines] = regular_codes
 
-        rows = EncodedRows(codes, np.arange(first_line, first_line + line_count), [])
+        rows = EncodedRows(np.arange(first_line, first_line + line_count), [], codes=codes)
         for name, column in self._kept_columns.items():
             indices = first_delimiters[regular_lines] + column
             values = rows.kept_columns[name] = np.full(line_count, None)
@@ -122,7 +123,7 @@ class CsvParser:
         all_codes[:, self._variables] = codes
         return all_codes
 
-    def _find_doubtful_rows(self, codes: Codes) -> IntArray:
+    def _find_invalid_or_empty_rows(self, codes: Codes) -> IntArray:
         """Return the rows that are invalid, or that have no value and so may be blank."""
         if codes.min(initial=0) >= 0:
             return np.empty(0, dtype=np.int64)

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from streambn.events.arrays import create_dictionary_array, create_string_array
 from streambn.events.encoder import EventEncoder
 from streambn.networks.network import MISSING_CODE, Codes
+from streambn.tables.arrays import create_dictionary_array, create_string_array
 
 _COLUMN_TYPES = [pa.dictionary(index_type, pa.string()) for index_type in (pa.int8(), pa.int16(), pa.int32())]
 

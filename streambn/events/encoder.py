@@ -13,7 +13,7 @@ from streambn.errors import EventError, NameMatchError, quote_text
 from streambn.events.column_names import ABSENT, ColumnMatcher, describe_absent_kept_column
 from streambn.events.misspellings import describe_misspelt_keys
 from streambn.events.nested_dicts import find_dict_value, flatten_dict, has_null_ancestor
-from streambn.networks.columns import select_code_dtype
+from streambn.networks.counting.code_columns import select_code_dtype
 from streambn.networks.network import MISSING_CODE, Codes, Network
 from streambn.networks.states import NameMatcher, StateMatcher
 

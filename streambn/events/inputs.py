@@ -14,12 +14,12 @@ import numpy as np
 from streambn.errors import EventError, ParameterError
 from streambn.events.batches import group_rows
 from streambn.events.encoder import MISSING_VALUE_ADVICE, DictEncoder, EventEncoder
+from streambn.events.in_memory import EncodedTable, RecordBatchEncoder, encode_data_frame
 from streambn.events.nested_dicts import MAPPING_TYPES
-from streambn.events.options import ReadOptions
-from streambn.events.tables import EncodedTable, RecordBatchEncoder, encode_data_frame
-from streambn.networks.columns import select_chunk_event_count
-from streambn.networks.counting import validate_codes
+from streambn.networks.counting.cell_counter import validate_codes
+from streambn.networks.counting.code_columns import select_chunk_event_count
 from streambn.networks.network import MISSING_CODE, Codes
+from streambn.tables.read_options import ReadOptions
 
 
 class InputEncoder:
@@ -78,7 +78,7 @@ class InputEncoder:
 
     def _encode_paths(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Codes]:
         from streambn.events.pipeline import read_rows
-        from streambn.events.text_reader import ReadContext
+        from streambn.tables.text_reader import ReadContext
 
         context = ReadContext(self._encoder, self._options)
         sources = list(map(os.fsdecode, paths))

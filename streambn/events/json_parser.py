@@ -10,11 +10,12 @@ import msgspec
 import numpy as np
 
 from streambn.errors import EventError
-from streambn.events.batches import EncodedRows, RejectedRow
+from streambn.events.batches import EncodedRows
 from streambn.events.column_names import ABSENT
 from streambn.events.encoder import DictEncoder, EventEncoder
-from streambn.events.header import BYTE_ORDER_MARK
-from streambn.events.parsers import ParsedChunk
+from streambn.tables.parsers import ParsedChunk
+from streambn.tables.rows import RejectedRow
+from streambn.tables.sources.text import BYTE_ORDER_MARK
 
 _decode_object = msgspec.json.Decoder(dict).decode
 
@@ -45,13 +46,16 @@ class JsonParser:
                 lines.append(line)
             except EventError as error:
                 rejected_rows.append(RejectedRow(self._source, line, record.decode(), str(error)))
-        rows = EncodedRows(self.dict_encoder.drain_codes(), np.array(lines, dtype=np.int64), rejected_rows)
+        rows = EncodedRows(np.array(lines, dtype=np.int64), rejected_rows, codes=self.dict_encoder.drain_codes())
         if names := self._encoder.kept_names:
             values_by_line, self._kept_values = self._kept_values, {}
             all_lines = sorted([*lines, *(row.line for row in rejected_rows)])
             kept_rows = [values_by_line.get(line) or [None] * len(names) for line in all_lines]
             rows.kept_columns = dict(zip(names, zip(*kept_rows, strict=True), strict=False))
         return ParsedChunk(rows, len(chunk), len(records))
+
+    def describe_absent_keys(self) -> str | None:
+        return self.dict_encoder.describe_unseen_variables()
 
     def _add_object(self, record: bytes, line: int) -> bool:
         """Add an event with any keys. Return false for a blank line."""

@@ -4,24 +4,27 @@ import logging
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from typing import cast
 
 import numpy as np
 
 from streambn.errors import ParameterError, SourceError, StreambnError, format_names, format_suggestion, quote_text
 from streambn.events.batches import CountedBatch, EncodedRows, group_rows
 from streambn.events.encoder import EventEncoder
-from streambn.events.offsets import ClaimPartitions, OffsetTable
-from streambn.events.options import FORMATS, ReadOptions
-from streambn.events.positions import PositionTable
-from streambn.events.scheduling import read_sources
-from streambn.events.sources.listing import Sources, classify_sources, walk_directory
-from streambn.events.sources.s3 import is_object_url
-from streambn.events.text_reader import ReadContext
 from streambn.extras import import_extra
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Network
+from streambn.tables.read_options import FORMATS, ReadOptions
+from streambn.tables.scheduling import read_sources
+from streambn.tables.sources.listing import Sources, classify_sources, walk_directory
+from streambn.tables.sources.s3 import is_object_url
+from streambn.tables.text_reader import ReadContext
+from streambn.tables.tracking.offsets import ClaimPartitions, OffsetTable
+from streambn.tables.tracking.positions import PositionTable
 
 logger = logging.getLogger(__name__)
+
+_Chunks = Generator[EncodedRows | None, None, None]
 
 
 def check_sources(sources: Sequence[str], options: ReadOptions) -> None:
@@ -61,7 +64,9 @@ def count_sources(
 
     try:
         with closing(read_sources(context, classified_sources, table, offsets, stop or threading.Event())) as chunks:
-            for group in group_rows(chunks, network, is_live=options.follow or bool(classified_sources.pipes)):
+            for group in group_rows(
+                cast(_Chunks, chunks), network, is_live=options.follow or bool(classified_sources.pipes)
+            ):
                 yield from count_group(group)
     except StreambnError:
         yield from count_group([])
@@ -85,7 +90,10 @@ def read_rows(
 
     With `skips_copies`, the records that a file has copied from an earlier one are left out, as they are by a site.
     """
-    return read_sources(context, validate_sources(sources, context.options), None, OffsetTable({}), stop, skips_copies)
+    chunks = read_sources(
+        context, validate_sources(sources, context.options), None, OffsetTable({}), stop, skips_copies
+    )
+    return cast(_Chunks, chunks)
 
 
 def validate_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
@@ -105,13 +113,13 @@ def validate_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
     if classified_sources.topics:
         import_extra("confluent_kafka", "kafka")
         if options.format not in (None, "jsonl"):
-            raise ParameterError(f"Each Kafka message must be a JSON object, so --format cannot be {options.format}.")
+            raise ParameterError(f"Each Kafka message must be a JSON object, so `format=` cannot be {options.format}.")
     for directory in classified_sources.directories:
         if not options.follow and not any(is_read for _, is_read in walk_directory(directory, options.format)):
             if is_object_url(directory) and not any(walk_directory(directory, options.format)):
                 raise SourceError(f"{directory} does not exist: no object has this key, or is below this prefix.")
             raise SourceError(
                 f"The directory {directory} has no event files: .csv, .tsv, .jsonl, .ndjson or .parquet, optionally "
-                "compressed. With --format, it may have .json, .log, .txt and .dat files instead."
+                "compressed. With `format=`, it may have .json, .log, .txt and .dat files instead."
             )
     return classified_sources

@@ -8,14 +8,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streambn.errors import ParameterError, SourceError, quote_text
-from streambn.events.arrays import create_dictionary_array, create_number_array, create_string_array
 from streambn.events.batches import EncodedRows
 from streambn.events.encoder import INTRACTABLE_EVENT_REASON, EventEncoder
-from streambn.events.text_writer import JSON_FIELD_METADATA, format_json
-from streambn.networks.columns import select_integer_dtype
+from streambn.networks.counting.code_columns import select_integer_dtype
+from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import MISSING_CODE, Codes, FloatArray, IntArray, Network
-from streambn.networks.scoring import Scorer
 from streambn.networks.states import fold_name, format_token
+from streambn.tables.arrays import create_dictionary_array, create_number_array, create_string_array
+from streambn.tables.output.text_writer import JSON_FIELD_METADATA, format_json
 
 _ERROR_NAME = "error"
 

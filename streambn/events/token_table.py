@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambn.errors import NameMatchError
-from streambn.events.csv_syntax import unquote_field
 from streambn.events.encoder import INVALID_CODE, EventEncoder
-from streambn.events.formulas import unescape_formula
 from streambn.networks.network import Codes, IntArray
+from streambn.tables.csv.formulas import unescape_formula
+from streambn.tables.csv.tokenizer import unquote_field
 
 WORD_SIZE = 8
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streambn.learners.agreement import agree_schema
-from streambn.learners.fragment import Fragment
-from streambn.learners.options import TableOptions
+from streambn.learners.agreement.driver import agree_schema
+from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.registry import create_learner
-from streambn.learners.rounds import Rounds
-from streambn.learners.schema import Schema
+from streambn.learners.schema.conversion import convert_table
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import Fragment
+from streambn.learners.schema.raw_table import Table
 from streambn.learners.session import WorkerSession
-from streambn.learners.table import Table
-from streambn.learners.tables import convert_table
+from streambn.learners.table_options import TableOptions
 
 
 class InProcessChannel:

@@ -1,4 +1,4 @@
-"""The contract of a learning algorithm. `streambn.learners.naive_bayes` is a complete, short example.
+"""The contract of a learning algorithm. `streambn.learners.naive_bayes.learner` is a complete, short example.
 
 The module that `streambn.learners.registry` names for an algorithm assigns its `Learner` subclass to `LEARNER`. It is
 imported to show `--help`, so it loads scikit-learn and SciPy only inside functions, through `import_extra`.
@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
-from streambn.learners.codec import Message
-from streambn.learners.fragment import Fragment
 from streambn.learners.model import Classifier
-from streambn.learners.rounds import Rounds
-from streambn.learners.schema import Schema
+from streambn.learners.protocol.codec import Message
+from streambn.learners.protocol.rounds import Rounds
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import Fragment
 
 
 class LearnerOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

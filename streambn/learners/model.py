@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from streambn.errors import ParameterError, StreambnError
 from streambn.extras import import_extra
-from streambn.learners.encoding import TableEncoder
 from streambn.learners.errors import ModelFileError
-from streambn.learners.fragment import Features
 from streambn.learners.registry import get_learner_type
-from streambn.learners.schema import Schema
-from streambn.learners.tables import convert_labels, convert_table
+from streambn.learners.schema.conversion import convert_labels, convert_table
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.encoding import TableEncoder
+from streambn.learners.schema.fragment import Features
 from streambn.networks.formats.output import open_output_file
 from streambn.networks.network import MISSING_CODE, FloatArray, IntArray
 

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from streambn.errors import SourceError
-from streambn.events.arrays import create_dictionary_array, create_number_array, create_string_array
-from streambn.events.csv_syntax import unquote_field
-from streambn.events.text_writer import JSON_FIELD_METADATA, format_json
 from streambn.learners.model import Classifier, ProbabilisticClassifier
-from streambn.learners.table_files import Batch
+from streambn.learners.schema.table_files import Batch
 from streambn.networks.network import MISSING_CODE, IntArray
+from streambn.tables.arrays import create_dictionary_array, create_number_array, create_string_array
+from streambn.tables.csv.tokenizer import unquote_field
+from streambn.tables.output.text_writer import JSON_FIELD_METADATA, format_json
 
 RESULT_NAMES = "prediction", "probability"
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from streambn.learners.learner import Learner
 
 LEARNER_MODULES = {
-    "naive-bayes": "streambn.learners.naive_bayes",
+    "naive-bayes": "streambn.learners.naive_bayes.learner",
     "decision-tree": "streambn.learners.tree.learner",
     "avt-naive-bayes": "streambn.learners.avt.learner",
     "linear": "streambn.learners.linear.learner",
@@ -42,7 +42,7 @@ def create_learner(algorithm: str, options: Mapping[str, object]) -> "Learner[An
         return learner_type(msgspec.convert(values, learner_type.options_type))
     except msgspec.ValidationError as error:
         problem, _, name = str(error).removesuffix("`").partition(" - at `$.")
-        subject = f"value for --{name.replace('_', '-')} (in Python, `{name}`)" if name else f"options for {algorithm}"
+        subject = f"value for `{name}=`" if name else f"options for {algorithm}"
         raise ParameterError(f"Invalid {subject}: {problem.rstrip('.')}{'`' * (problem.count('`') % 2)}.") from None
 
 

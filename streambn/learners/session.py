@@ -11,19 +11,19 @@ import numpy as np
 from msgspec import Struct
 
 from streambn.errors import ProtocolError, StreambnError, quote_text
-from streambn.learners import messages
-from streambn.learners.alignment import sort_rows
-from streambn.learners.codec import Message, decode_payload, decode_value, encode_payload, encode_value
-from streambn.learners.columns import TextColumn, create_null_column
-from streambn.learners.encoding import TableEncoder
+from streambn.learners.agreement.alignment import sort_rows
+from streambn.learners.agreement.profile import ColumnProfile
 from streambn.learners.errors import AbsentColumnError, SchemaError, TrainingError
-from streambn.learners.fragment import Fragment
 from streambn.learners.learner import Handler, Learner
-from streambn.learners.profile import ColumnProfile
+from streambn.learners.protocol import messages
+from streambn.learners.protocol.codec import Message, decode_payload, decode_value, encode_payload, encode_value
 from streambn.learners.registry import get_learner_type
-from streambn.learners.schema import Schema
-from streambn.learners.statistics import MAX_ROW_COUNT
-from streambn.learners.table import Table
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.encoding import TableEncoder
+from streambn.learners.schema.fragment import Fragment
+from streambn.learners.schema.raw_columns import TextColumn, create_null_column
+from streambn.learners.schema.raw_table import Table
+from streambn.learners.schema.statistics import MAX_ROW_COUNT
 from streambn.limits import check_limit
 from streambn.network_learning.columns import is_listed
 from streambn.networks.states import fold_name
@@ -150,7 +150,7 @@ class WorkerSession:
                 logger.warning("%s has text among its numbers, first %s.", subject, quote_text(text))
             if column.sum_terms and column.number_count < _MIN_AGGREGATED_ROWS:
                 subject = f"The column {quote_text(column.name)} has under {_MIN_AGGREGATED_ROWS} numbers"
-                self._check_disclosure(f"{subject}, so its statistics disclose them, unless --exclude names it")
+                self._check_disclosure(f"{subject}, so its statistics disclose them, unless `exclude=` names it")
         return messages.TableDescription(
             table.row_count,
             table.invalid_row_count,

@@ -7,14 +7,14 @@ from typing import Any
 from msgspec import Struct
 
 from streambn.errors import ParameterError
-from streambn.learners.agreement import agree_schema
+from streambn.learners.agreement.driver import agree_schema
 from streambn.learners.in_process import InProcessChannel
 from streambn.learners.learner import Learner
 from streambn.learners.model import Classifier
-from streambn.learners.options import DEFAULT_BINS, TableOptions
+from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.registry import create_learner
-from streambn.learners.rounds import Rounds
-from streambn.learners.tables import add_labels, convert_table
+from streambn.learners.schema.conversion import add_labels, convert_table
+from streambn.learners.table_options import DEFAULT_BINS, TableOptions
 
 
 class TrainingReport(Struct, frozen=True):

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from streambn.events.batches import RejectedRow
 from streambn.network_learning.columns import ColumnIndex
+from streambn.tables.rows import RejectedRow
 
 # The column index of each of a row's values, or None for one that is not selected.
 Layout: TypeAlias = Sequence[int | None]

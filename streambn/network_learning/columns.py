@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from streambn.errors import LimitError, NetworkError, ParameterError, format_names, format_suggestion, quote_text
 from streambn.limits import MAX_VARIABLES
-from streambn.network_learning.options import LearnOptions
+from streambn.network_learning.learning_options import LearnOptions
 from streambn.networks.network import validate_names
 from streambn.networks.states import fold_name
 
@@ -87,7 +87,7 @@ class ColumnIndex:
                 if has_optional_keys:
                     column.is_optional_key = True
                 else:
-                    column.problem = f"it is absent from {quote_text(source)}, and not listed in --unobserved"
+                    column.problem = f"it is absent from {quote_text(source)}, and not listed in `unobserved=`"
 
     def find_target(self) -> int | None:
         """Return the index of the target's column, if there is a target."""
@@ -130,7 +130,7 @@ class ColumnIndex:
         if len(self.columns) == MAX_VARIABLES:
             raise LimitError(
                 f"The number of columns passes the limit of {MAX_VARIABLES:,} at {quote_text(name)}. "
-                "Select fewer with --include or --exclude, which also accept the name of a nested object."
+                "Select fewer with `include=` or `exclude=`, which also accept the name of a nested object."
             )
         index = self._indices_by_name[name] = len(self.columns)
         self._indices_by_folded_name.setdefault(fold_name(name), index)

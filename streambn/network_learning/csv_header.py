@@ -4,10 +4,10 @@ from collections import Counter
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from streambn.events.csv_syntax import unquote_field
 from streambn.network_learning.csv_records import Record
 from streambn.network_learning.tokens import parse_token
 from streambn.networks.states import fold_name
+from streambn.tables.csv.tokenizer import unquote_field
 
 # A title that a spreadsheet padded with separators has a label and perhaps a value.
 _MAX_TITLE_FIELDS = 2

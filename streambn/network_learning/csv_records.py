@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from streambn.events.csv_syntax import is_fully_quoted, split_fields, unquote_field
-from streambn.events.header import BYTE_ORDER_MARK
 from streambn.limits import MAX_RECORD_BYTES
+from streambn.tables.csv.tokenizer import is_fully_quoted, split_fields, unquote_field
+from streambn.tables.sources.text import BYTE_ORDER_MARK
 
 _MAX_RECORD_LINES = 10_000
 _PEEK_STEP = 64

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 
 from streambn.errors import SourceError, quote_text
-from streambn.events.batches import RejectedRow
-from streambn.events.csv_syntax import unquote_field
-from streambn.events.header import BYTE_ORDER_MARK
 from streambn.limits import MAX_RECORD_BYTES
 from streambn.network_learning.blocks import MAX_BLOCK_VALUES, CsvBlock, Layout
 from streambn.network_learning.columns import ColumnIndex
 from streambn.network_learning.csv_header import fold_field, select_header
 from streambn.network_learning.csv_records import Record, RecordReader
+from streambn.tables.csv.tokenizer import unquote_field
+from streambn.tables.rows import RejectedRow
+from streambn.tables.sources.text import BYTE_ORDER_MARK
 
 logger = logging.getLogger(__name__)
 
@@ -142,9 +142,9 @@ def _find_table(head: list[str]) -> tuple[str, list[Record]]:
 
 def _check_header(source: str, header: Record) -> None:
     if "\0" in header.text:
-        raise SourceError(f"{source} has NUL characters. For UTF-16 or UTF-32 text, pass --encoding.")
+        raise SourceError(f"{source} has NUL characters. For UTF-16 or UTF-32 text, pass `encoding=`.")
     if header.text.lstrip().startswith(("[{", '{"')) or header.text.strip() == "[":
-        raise SourceError(f"{source} is not CSV. JSON must have one object per line, and is read with --format jsonl.")
+        raise SourceError(f"{source} is not CSV. JSON must have one object per line, and is read with `format=jsonl`.")
 
 
 def _list_records(lines: list[str], separator: str) -> list[Record]:

@@ -12,23 +12,23 @@ from streambn.errors import EventError, NetworkError, ParameterError, quote_text
 from streambn.limits import MAX_VARIABLES, check_limit
 from streambn.network_learning.columns import Column, is_listed
 from streambn.network_learning.kinds import ColumnKind, classify_column, describe_absent_hour, find_ambiguous_number
-from streambn.network_learning.options import LearnOptions
+from streambn.network_learning.learning_options import LearnOptions
 from streambn.network_learning.sample import Sample
 from streambn.network_learning.tokens import count_values
 from streambn.network_learning.variables import Variable, create_variables
-from streambn.networks.columns import select_integer_dtype
+from streambn.networks.counting.code_columns import select_integer_dtype
 from streambn.networks.formats.output import check_output_path, open_output_file
 from streambn.networks.formats.toml import format_toml
 from streambn.networks.network import Codes, Network
-from streambn.networks.settings import VariableSettings
 from streambn.networks.states import fold_name
 from streambn.networks.structure_learning import learn_arcs, select_structure
+from streambn.networks.variable_settings import VariableSettings
 
 logger = logging.getLogger(__name__)
 
 # The reader of network files limits the size of a block of comments.
 _MAX_LISTED_OMISSIONS = 500
-_KEEP_ADVICE = "To keep a column, name it in --categorical or --include."
+_KEEP_ADVICE = "To keep a column, name it in `categorical=` or `include=`."
 
 
 @dataclass

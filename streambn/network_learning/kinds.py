@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from streambn.errors import quote_text
-from streambn.network_learning.options import DEFAULT_MAX_STATES, LearnOptions
+from streambn.network_learning.learning_options import DEFAULT_MAX_STATES, LearnOptions
 from streambn.network_learning.tokens import MAX_STATE_LENGTH, ColumnValues
 from streambn.networks.timestamps import TIME_FIELD_NAMES, extract_time_field
 

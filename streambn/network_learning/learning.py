@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from streambn.errors import EventError, ParameterError
-from streambn.events.options import ReadOptions
 from streambn.network_learning.blocks import iterate_array_blocks
 from streambn.network_learning.draft import Draft, check_draft_path, create_draft, describe_omissions
-from streambn.network_learning.options import DEFAULT_BINS, DEFAULT_MAX_STATES, LearnOptions
+from streambn.network_learning.learning_options import DEFAULT_BINS, DEFAULT_MAX_STATES, LearnOptions
 from streambn.network_learning.sample import Sample
 from streambn.network_learning.sources import read_sources
 from streambn.networks.network import Network
 from streambn.networks.structure_learning import select_structure
+from streambn.tables.read_options import ReadOptions
 
 logger = logging.getLogger(__name__)
 

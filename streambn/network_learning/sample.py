@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from streambn.events.csv_syntax import unquote_field
 from streambn.network_learning.blocks import (
     Block,
     CsvBlock,
@@ -15,10 +14,11 @@ from streambn.network_learning.blocks import (
     select_block_row_count,
 )
 from streambn.network_learning.columns import ColumnIndex
-from streambn.network_learning.options import DEFAULT_SAMPLE_SIZE, LearnOptions
+from streambn.network_learning.learning_options import DEFAULT_SAMPLE_SIZE, LearnOptions
 from streambn.network_learning.reservoir import Reservoir
 from streambn.network_learning.tables import get_array_rows, get_frame_rows
 from streambn.network_learning.tokens import MAX_STATE_LENGTH, format_token
+from streambn.tables.csv.tokenizer import unquote_field
 
 _MAX_DEFAULT_SAMPLE_VALUES = 2**24
 

@@ -11,16 +11,8 @@ from pathlib import Path
 import msgspec
 
 from streambn.errors import EventError, ParameterError, SourceError, quote_text
-from streambn.events.batches import RejectedRow
-from streambn.events.header import BYTE_ORDER_MARK
 from streambn.events.json_parser import decode_extended_json
-from streambn.events.options import ReadOptions
 from streambn.events.pipeline import check_sources
-from streambn.events.sources.files import EventFile, FileSource, open_event_file
-from streambn.events.sources.listing import classify_sources, list_event_files
-from streambn.events.sources.names import split_name
-from streambn.events.sources.pipe import Pipe, wait_for_pipes
-from streambn.events.sources.text import ByteSource, TextSource, UndecodableTextError
 from streambn.limits import MAX_RECORD_BYTES
 from streambn.network_learning.blocks import (
     Block,
@@ -31,6 +23,13 @@ from streambn.network_learning.blocks import (
 )
 from streambn.network_learning.columns import ColumnIndex
 from streambn.network_learning.csv_rows import read_csv
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.rows import RejectedRow
+from streambn.tables.sources.files import EventFile, FileSource, open_event_file
+from streambn.tables.sources.listing import classify_sources, list_event_files
+from streambn.tables.sources.names import split_name
+from streambn.tables.sources.pipe import Pipe, wait_for_pipes
+from streambn.tables.sources.text import BYTE_ORDER_MARK, ByteSource, TextSource, UndecodableTextError
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from streambn.events.tables import factorize_array, factorize_series
+from streambn.events.in_memory import factorize_array, factorize_series
 from streambn.network_learning.columns import Column
 from streambn.networks.network import Codes
 

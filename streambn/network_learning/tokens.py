@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TypeAlias
 
 from streambn.networks.network import MISSING_CODE
-from streambn.networks.settings import VariableSettings
 from streambn.networks.states import StateMatcher, fold_name
+from streambn.networks.variable_settings import VariableSettings
 
 # Longer tokens are truncated in the sample, and never become states.
 MAX_STATE_LENGTH = 256

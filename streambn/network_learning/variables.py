@@ -11,11 +11,11 @@ import numpy as np
 from streambn.errors import NameMatchError
 from streambn.network_learning.bins import compute_edges, format_intervals
 from streambn.network_learning.kinds import ColumnKind, find_invalid_timestamp
-from streambn.network_learning.options import LearnOptions
+from streambn.network_learning.learning_options import LearnOptions
 from streambn.network_learning.tokens import MAX_STATE_LENGTH, ColumnValues, Value
-from streambn.networks.settings import TIME_FIELDS, TimeField, VariableSettings
 from streambn.networks.states import StateMatcher, fold_name
 from streambn.networks.timestamps import TIME_FIELD_NAMES
+from streambn.networks.variable_settings import TIME_FIELDS, TimeField, VariableSettings
 
 _CALENDAR_RANGES = {"hour": range(24), "day": range(1, 32), "month": range(1, 13)}
 _HOUR_NAMES = list(map(str, _CALENDAR_RANGES["hour"]))

@@ -89,7 +89,7 @@ class DealerSocket:
         self._monitor.close()
         self._reader.close()
 
-    def describe_silence(self) -> str:
+    def describe_connection_failure(self) -> str:
         """Return the likely reason why the coordinator does not answer."""
         if self._last_event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             return "It was connected, so it is overloaded, suspended or cut off by the network."
@@ -100,18 +100,20 @@ class DealerSocket:
         path = self.endpoint.removeprefix("ipc://")
         if path != self.endpoint and os.access(path, os.F_OK) and not os.access(path, os.W_OK):
             return "This user has no permission to write to the socket."
-        return "Nothing is listening there, or it is unreachable. Start `streambn coordinator`, or correct --connect."
+        return (
+            "Nothing is listening there, or it is unreachable. Start `streambn coordinator`, or correct the endpoint."
+        )
 
     def create_timeout_error(self, timeout: float) -> ResponseTimeoutError:
         return ResponseTimeoutError(
-            f"No response from a coordinator at {self.endpoint} in {timeout:g} s. {self.describe_silence()}"
+            f"No response from a coordinator at {self.endpoint} in {timeout:g} s. {self.describe_connection_failure()}"
         )
 
     def _describe_handshake_failure(self) -> str:
         if self._keys is None:
-            return "It requires keys, so pass --keys DIR; or it is not a coordinator."
+            return "It requires keys, so pass `keys=DIR`; or it is not a coordinator."
         return (
-            f"Its key is not {self._keys[1].name}{PUBLIC_SUFFIX}, it runs without --keys, or it is not a coordinator."
+            f"Its key is not {self._keys[1].name}{PUBLIC_SUFFIX}, it runs without `keys=`, or it is not a coordinator."
         )
 
     def _open_socket(self) -> None:

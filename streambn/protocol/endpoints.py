@@ -32,7 +32,7 @@ def resolve_endpoint(endpoint: str, *, is_bind: bool, has_keys: bool = False) ->
     if not has_keys and not is_loopback_host(host):
         raise EndpointError(
             f"Endpoint {quote_text(endpoint)} is neither loopback nor IPC, so it requires keys. "
-            "Create them with `streambn keys create`, and pass --keys DIR."
+            "Create them with `streambn keys create`, and pass `keys=DIR`."
         )
     return f"tcp://{host}:{port}"
 
@@ -58,4 +58,4 @@ def _check_ipc_path(path: Path) -> None:
         return
     except OSError as error:
         raise EndpointError(f"Cannot bind {_IPC_PREFIX}{path}: {error.strerror or error}.") from None
-    raise EndpointError(f"Cannot bind {_IPC_PREFIX}{path}: the address is already in use. Choose another with --bind.")
+    raise EndpointError(f"Cannot bind {_IPC_PREFIX}{path}: the address is already in use. Choose another with `bind=`.")

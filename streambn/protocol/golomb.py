@@ -7,7 +7,7 @@ and is followed by all prefixes, all suffixes and the padding.
 
 import numpy as np
 
-from streambn.networks.columns import enumerate_ranges
+from streambn.networks.counting.code_columns import enumerate_ranges
 from streambn.networks.network import IntArray
 
 MAX_HEADER = 0x7F

@@ -123,7 +123,7 @@ def find_client_key(directory: KeyDirectory, name: str | None) -> Key:
     if name is None:
         names = [key.name for key in keys.values() if key.roles & {"reader", "admin"}] or list(keys)
         if len(names) > 1:
-            raise KeyFileError(f"{directory} has the secret keys {format_names(names)}. Choose one with --key-name.")
+            raise KeyFileError(f"{directory} has the secret keys {format_names(names)}. Choose one with `key_name=`.")
         name = names[0] if names else None
     if name is None or name not in keys:
         raise KeyFileError(

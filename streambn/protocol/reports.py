@@ -30,7 +30,7 @@ Identifier: TypeAlias = Annotated[int, Meta(ge=0, le=2**IDENTIFIER_BITS - 1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_SITE_EVENTS)]
 Name: TypeAlias = Annotated[str, Meta(pattern=_NAME_PATTERN)]
 Location: TypeAlias = Annotated[str, Meta(max_length=MAX_LOCATION_LENGTH)]
-# See `streambn.protocol.columns`.
+# See `streambn.protocol.integer_codec`.
 Column: TypeAlias = Annotated[list[Count], Meta(max_length=MAX_LIST_COLUMN_LENGTH)] | bytes
 
 

@@ -56,7 +56,7 @@ class RouterSocket:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
             self.close()
-            advice = " Stop the process that uses it, or choose another with --bind." * (error.errno == zmq.EADDRINUSE)
+            advice = " Stop the process that uses it, or choose another with `bind=`." * (error.errno == zmq.EADDRINUSE)
             reason = zmq.strerror(error.errno) if error.errno else error
             raise EndpointError(f"Cannot bind {endpoint}: {reason}.{advice}") from None
         self.endpoint = socket.get_string(zmq.LAST_ENDPOINT)

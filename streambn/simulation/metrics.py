@@ -7,9 +7,9 @@ from streambn.answers import Status, Traffic
 from streambn.counters.decay import MIN_WEIGHT, compute_weight
 from streambn.model import Model
 from streambn.networks.cpds import compute_cpds
+from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import FloatArray, IntArray
 from streambn.networks.sampling import Sampler
-from streambn.networks.scoring import Scorer
 from streambn.simulation.scenario import Scenario
 
 QUERY_COUNT = 1000

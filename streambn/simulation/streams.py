@@ -3,7 +3,7 @@
 import numpy as np
 
 from streambn.model import Model
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Codes, IntArray
 from streambn.networks.sampling import Sampler
 

@@ -19,9 +19,9 @@ from streambn.backfill import splitting, worker
 from streambn.backfill.pipeline import count_stored_sources
 from streambn.backfill.tasks import ByteRange, ClusterError, Counted, Request, Result, RowGroups, WholeText
 from streambn.errors import ParameterError, SourceError
-from streambn.events.options import ReadOptions
-from streambn.events.positions import Position
-from streambn.events.sources import text
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.sources import text
+from streambn.tables.tracking.positions import Position
 from tests.events.reference import HEADER, Store, append_text, draw_events, format_rows
 from tests.events.s3_server import run_s3_server
 
@@ -209,7 +209,7 @@ def test_copies_repeats_appends_and_a_later_site_recount_nothing(tmp_path):
 @pytest.mark.parametrize("batch_count", range(1, 10))
 def test_site_and_backfill_continue_each_other(tmp_path, monkeypatch, batch_count):
     monkeypatch.setattr("streambn.events.batches._MAX_GROUP_SECONDS", 0)
-    monkeypatch.setattr("streambn.events.sources.parquet._MAX_BATCH_ROWS", 130)
+    monkeypatch.setattr("streambn.events.parquet_rows._MAX_BATCH_ROWS", 130)
     write_parquet(tmp_path / "a.parquet", EVENTS[:900])
     write_csv(tmp_path / "b.csv", EVENTS[900:1200])
     write_csv(tmp_path / "c.csv.gz", EVENTS[1200:])

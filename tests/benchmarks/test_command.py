@@ -10,14 +10,16 @@ def use_temporary_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("max_ratio", "exit_code", "verdict"), [(1.1, 0, "Target met"), (0.5, 1, "Target MISSED")])
-def test_exit_code_follows_the_target(tmp_path, monkeypatch, max_ratio, exit_code, verdict):
+@pytest.mark.parametrize(
+    ("max_ratio", "exit_code", "expected_text"), [(1.1, 0, "Target met"), (0.5, 1, "Target MISSED")]
+)
+def test_exit_code_follows_the_target(tmp_path, monkeypatch, max_ratio, exit_code, expected_text):
     monkeypatch.setattr(overhead, "_DEPLOYMENTS", [("asia", 1)])
     monkeypatch.setattr(overhead, "_FLUSH_SIZES", [10])
     monkeypatch.setattr(overhead, "MAX_RATIO", max_ratio)
     result = CliRunner().invoke(run_experiments, ["overhead", "--output-directory", "results"])
     assert result.exit_code == exit_code
-    assert verdict in (tmp_path / "results" / "overhead.md").read_text()
+    assert expected_text in (tmp_path / "results" / "overhead.md").read_text()
 
 
 def test_throughput_runs_site_processes(monkeypatch):

@@ -7,7 +7,7 @@ from benchmarks.reproduce import streams
 from benchmarks.reproduce.replay import DitheredReplay, open_cluster
 from benchmarks.reproduce.scenarios import create_scenario
 from benchmarks.reproduce.update_counts import measure_dithered_updates
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.simulation import streams as production_streams
 from streambn.simulation.in_process import simulate_in_process
 

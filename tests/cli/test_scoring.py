@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from streambn import Model, Network, VariableSettings
 from streambn.cli.main import run_cli
 from streambn.errors import EventError
-from streambn.events.sources import text
+from streambn.tables.sources import text
 from tests.processes import TIMEOUT, wait_until
 
 MODEL = Model(

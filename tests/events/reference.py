@@ -8,9 +8,9 @@ from collections import Counter
 
 import numpy as np
 
-from streambn.events.options import ReadOptions
 from streambn.events.pipeline import count_sources
 from streambn.networks.network import Network
+from streambn.tables.read_options import ReadOptions
 
 NETWORK = Network(
     {

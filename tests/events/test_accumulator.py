@@ -12,8 +12,8 @@ import pytest
 from streambn.errors import EventError, ParameterError
 from streambn.events import accumulator as accumulator_module
 from streambn.events.accumulator import EventAccumulator
-from streambn.events.options import ReadOptions
 from streambn.networks.network import Network
+from streambn.tables.read_options import ReadOptions
 from tests.events.reference import HEADER, NETWORK, count_reference, draw_events, format_rows
 
 EVENTS = [

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from streambn.errors import SourceError
 from streambn.events import csv_parser, text_reader
-from streambn.events.sources import text
 from streambn.networks.network import Network
+from streambn.tables.sources import text
 from tests.events.reference import HEADER, NETWORK, Store, count_reference, draw_events, format_rows
 
 DRY = {"rain": "no", "traffic": "light", "delay": "[0,10)"}

@@ -7,8 +7,8 @@ from streambn.errors import EventError
 from streambn.events.dictionary_batches import DictionaryBatchEncoder
 from streambn.events.encoder import EventEncoder
 from streambn.events.inputs import InputEncoder
-from streambn.events.options import ReadOptions
 from streambn.networks.network import Network
+from streambn.tables.read_options import ReadOptions
 
 NETWORK = Network({"a": ["x", "y", "z"], "b": ["z", "x"], "c": ["1"]})
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from streambn.errors import SourceError
-from streambn.events import following
+from streambn.tables.tracking import following
 from tests.events.reference import HEADER, BackgroundReader, Store, append_text, draw_events, format_rows
 
 EVENTS = draw_events(random.Random(1), 2000)

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from streambn.errors import SourceError
-from streambn.events import following
-from streambn.events.rotation import SmallFileLocator
+from streambn.tables.tracking import following
+from streambn.tables.tracking.rotation import SmallFileLocator
 from tests.events.logs import LARGE_EVENT_COUNT, Log, list_seeds
 from tests.events.reference import HEADER, BackgroundReader, Store, append_text, draw_events, format_rows, wait_until
 

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from streambn.errors import SourceError
-from streambn.events.sources import text
 from streambn.networks.network import Network
+from streambn.tables.sources import text
 from tests.events.reference import Store, draw_events
 
 

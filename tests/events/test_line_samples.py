@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from streambn.events.line_samples import SampleMatcher, extend_sample
+from streambn.tables.tracking.line_samples import SampleMatcher, extend_sample
 
 
 def draw_lines(rng, line_count, value_count):

@@ -9,8 +9,8 @@ import pyarrow.parquet
 import pytest
 
 from streambn.errors import SourceError, StorageError
-from streambn.events import text_reader
-from streambn.events.sources import parquet, text
+from streambn.tables import text_reader
+from streambn.tables.sources import parquet, text
 from tests.events.logs import LARGE_EVENT_COUNT, Log, list_seeds
 from tests.events.reference import HEADER, Store, append_text, draw_events, format_rows
 

@@ -11,8 +11,8 @@ import pytest
 
 from streambn.errors import ParameterError, SourceError
 from streambn.estimator import Estimator
-from streambn.events import object_following
-from streambn.events.sources import files, parquet, s3, text
+from streambn.tables.sources import files, parquet, s3, text
+from streambn.tables.tracking import object_following
 from tests.events.reference import HEADER, NETWORK, BackgroundReader, Store, draw_events, format_rows, wait_until
 from tests.events.s3_server import run_s3_server
 

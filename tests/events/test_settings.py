@@ -13,9 +13,9 @@ import pytest
 from streambn import Model, Network, VariableSettings
 from streambn.errors import EventError, SourceError
 from streambn.events.accumulator import EventAccumulator
-from streambn.events.options import ReadOptions
-from streambn.events.writers import write_tables
 from streambn.networks.cpds import compute_cpds, compute_pseudo_counts
+from streambn.tables.output.writers import write_tables
+from streambn.tables.read_options import ReadOptions
 from tests.events.reference import count_reference
 from tests.events.test_csv_parser import read_text
 

@@ -8,9 +8,9 @@ import pyarrow.parquet
 import pytest
 
 from streambn.errors import ParameterError, SourceError
-from streambn.events.writers import write_tables
 from streambn.model import load_model
 from streambn.networks.network import Network
+from streambn.tables.output.writers import write_tables
 from tests.events.reference import Store
 
 VALUES = ["plain", "a,b", 'say "hi"', "tab\there", "two\nlines", "cr\rhere", "差", "back\\slash"]

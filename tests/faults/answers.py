@@ -20,9 +20,9 @@ from streambn.protocol.codec import decode_result
 from streambn.protocol.reports import Refusal
 from streambn.protocol.requests import ProbabilityCall
 from tests.faults.buckets import compute_estimates, find_sites_over_budget
+from tests.faults.context import require
 from tests.faults.ledger import check_buckets
 from tests.faults.streams import compute_probability
-from tests.faults.world import require
 
 _MAX_SILENCE = _MAX_REPORT_DELAY = 15
 
@@ -48,8 +48,8 @@ class Query:
 
 
 class AnswerChecker:
-    def __init__(self, world, ledger, settings, records):
-        self._world = world
+    def __init__(self, context, ledger, settings, records):
+        self._context = context
         self._ledger = ledger
         self._settings = settings
         self._records = records
@@ -61,7 +61,7 @@ class AnswerChecker:
             return
         query.answer = answer = decode_result(reply, Answer)
         query.answer_tick = self._ledger.clock.tick
-        self._world.log_event("query", query.states, query.exact_timeout, answer)
+        self._context.log_event("query", query.states, query.exact_timeout, answer)
         event_count = sum(entry.stream.event_count for entry in entries.values())
         require(answer.event_count == event_count, "The answer has %d events of %d.", answer.event_count, event_count)
         total_weight = self._ledger.compute_total_weight()
@@ -75,8 +75,8 @@ class AnswerChecker:
             self._check_exactness(query, entries)
 
     def _check_timeout(self, query, refusal, entries):
-        self._world.count_event("answer: exact query timed out", refusal.message)
-        require(refusal.code == "site_timeout" and self._world.now >= query.deadline, "Unexpected %s.", refusal)
+        self._context.count_event("answer: exact query timed out", refusal.message)
+        require(refusal.code == "site_timeout" and self._context.now >= query.deadline, "Unexpected %s.", refusal)
         states = {entry.state for name, entry in entries.items() if repr(name) in refusal.message}
         require(states == {"open"}, "The timeout names sites in the states %s.", states)
 
@@ -98,12 +98,12 @@ class AnswerChecker:
             require(answer.epsilon == self._settings.epsilon, "The answer has epsilon %s.", answer.epsilon)
             # The guarantee permits a miss with probability delta, so only the frequency of misses can be tested.
             kind = "within its bound" if answer.lower <= true_probability <= answer.upper else "outside its bound"
-        self._world.statistics[f"answer: {kind}"] += 1
+        self._context.statistics[f"answer: {kind}"] += 1
 
     def _check_staleness(self, name, entry, answer):
-        now = self._world.now
+        now = self._context.now
         if name in answer.stale_sites:
-            self._world.statistics["answer: site listed as stale"] += 1
+            self._context.statistics["answer: site listed as stale"] += 1
             require(entry.state == "open", "%s is %s and listed as stale.", name, entry.state)
             require(now >= self._records[name].get_stale_time(), "%s is still listed as stale.", name)
         elif entry.state == "open":
@@ -118,11 +118,11 @@ class AnswerChecker:
             return
         stream = entry.report.process.get_flushed_stream()
         if stream and stream != entry.stream:
-            self._world.statistics["answer: flush without a report"] += 1
+            self._context.statistics["answer: flush without a report"] += 1
             check_buckets(self._records[name], stream)
 
     def _check_exactness(self, query, entries):
-        self._world.statistics["answer: exact query answered"] += 1
+        self._context.statistics["answer: exact query answered"] += 1
         for name in query.open_names:
             process = entries[name].report.process
             if process in query.added_streams:

@@ -3,6 +3,7 @@
 import functools
 
 from streambn.coordinator.settings import Settings
+from tests.faults.context import require
 from tests.faults.coordinator_process import CoordinatorProcess
 from tests.faults.decay import HALF_LIVES, TickClock
 from tests.faults.disks import FakeDisk
@@ -11,7 +12,6 @@ from tests.faults.ledger import Ledger
 from tests.faults.network import FakeNetwork
 from tests.faults.rates import Rates
 from tests.faults.streams import NETWORK
-from tests.faults.world import require
 
 DELTA = 0.05
 # Allocation and epsilon. The large budgets of the first make levels frequent.
@@ -25,13 +25,13 @@ def _create_settings(allocation, epsilon, half_life):
 
 
 class Cluster:
-    def __init__(self, world, has_half_life):
-        self.world = world
-        self.clock = TickClock(world, world.rng.choice(HALF_LIVES) if has_half_life else None)
-        self.rates = Rates(world.rng)
-        self.names = ["east", "west", "north"][: world.rng.choice([1, 2, 2, 2, 3, 3])]
-        self.network = FakeNetwork(world, self.rates)
-        self.ledger = Ledger(world, self.names, self.clock)
+    def __init__(self, context, has_half_life):
+        self.context = context
+        self.clock = TickClock(context, context.rng.choice(HALF_LIVES) if has_half_life else None)
+        self.rates = Rates(context.rng)
+        self.names = ["east", "west", "north"][: context.rng.choice([1, 2, 2, 2, 3, 3])]
+        self.network = FakeNetwork(context, self.rates)
+        self.ledger = Ledger(context, self.names, self.clock)
         self.settings = _create_settings(*_PARAMETERS[0], self.clock.half_life)
         self.coordinator = None
         self.coordinator_disk = FakeDisk()
@@ -44,24 +44,24 @@ class Cluster:
 
     def add_host(self, name, original=None):
         """Add a host with an empty state directory, on the source of `original` or on a new file or pipe."""
-        file = original.file if original else self.world.rng.choice([None, []])
+        file = original.file if original else self.context.rng.choice([None, []])
         self.hosts.append(SiteHost(self, name, file))
         return self.hosts[-1]
 
     def change_settings(self):
-        parameters = self.world.rng.choice(_PARAMETERS)
-        self.world.count_event("fault: epsilon or allocation changed", *parameters)
+        parameters = self.context.rng.choice(_PARAMETERS)
+        self.context.count_event("fault: epsilon or allocation changed", *parameters)
         self.settings = _create_settings(*parameters, self.clock.half_life)
 
     def start_coordinator(self):
         if self.coordinator:
             return
-        self.world.log_event("coordinator starts")
+        self.context.log_event("coordinator starts")
         self.coordinator = CoordinatorProcess(self)
         for host in self.hosts:
             # A site that misses the reconnection must notice the restart by itself.
-            if host.process and not self.world.draw_fault(0.3):
-                self.world.call_later(self.world.rng.uniform(0, 2), host.process.handle_connection)
+            if host.process and not self.context.draw_fault(0.3):
+                self.context.call_later(self.context.rng.uniform(0, 2), host.process.handle_connection)
 
     def kill_coordinator(self):
         if self.coordinator:
@@ -73,15 +73,15 @@ class Cluster:
 
     def schedule_restart(self, start_process):
         def restart_during_faults():
-            if self.world.has_faults:
+            if self.context.has_faults:
                 start_process()
 
-        rng = self.world.rng
-        self.world.call_later(rng.uniform(0, rng.choice(_MAX_RESTART_DELAYS)), restart_during_faults)
+        rng = self.context.rng
+        self.context.call_later(rng.uniform(0, rng.choice(_MAX_RESTART_DELAYS)), restart_during_faults)
 
     def receive_frame(self, route, frame):
         if report := self.sent_reports.get(frame):
-            self.world.statistics["fault: report outlived its process"] += not report.process.is_running
+            self.context.statistics["fault: report outlived its process"] += not report.process.is_running
         if self.coordinator:
             self.coordinator.receive_frame(route, frame)
 

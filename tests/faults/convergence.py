@@ -6,9 +6,9 @@ refused. A running site gets no help.
 
 import math
 
+from tests.faults.context import require
 from tests.faults.hosts import REFUSAL_CODES
 from tests.faults.streams import compute_probability, sum_counts
-from tests.faults.world import require
 
 _RECOVERY_TIMEOUT = 60
 # A replacement that crashed before its snapshot holds the name for 15 s. Retransmissions and round trips follow.
@@ -17,15 +17,15 @@ _POLL_INTERVAL = 1.0
 
 
 def check_convergence(cluster):
-    world = cluster.world
-    world.has_faults = False
-    world.log_event("the faults stop")
+    context = cluster.context
+    context.has_faults = False
+    context.log_event("the faults stop")
     cluster.start_coordinator()
     _await_recovery(cluster)
 
     processes = [host.process for host in cluster.hosts if host.process]
     query = cluster.coordinator.send_query(_OPERATION_TIMEOUT)
-    _wait_until(world, lambda: query.answer, _OPERATION_TIMEOUT, "an exact answer")
+    _wait_until(context, lambda: query.answer, _OPERATION_TIMEOUT, "an exact answer")
     true_counts = sum_counts(
         cluster.ledger.weigh_counts(process.host.name, process.stream.counts, query.answer_tick)
         for process in processes
@@ -36,25 +36,25 @@ def check_convergence(cluster):
 
     for process in processes:
         process.request_close(math.inf)
-    _wait_until(world, lambda: not any(process.is_running for process in processes), _OPERATION_TIMEOUT, "all closes")
+    _wait_until(context, lambda: not any(process.is_running for process in processes), _OPERATION_TIMEOUT, "all closes")
     cluster.kill_coordinator()
     cluster.start_coordinator()
     counts = {name: tuple(record.share.counts.tolist()) for name, record in cluster.coordinator.records.items()}
     require(counts == {process.host.name: process.stream.counts for process in processes}, "Final counts: %s.", counts)
 
 
-def _wait_until(world, condition, timeout, description):
-    deadline = world.now + timeout
+def _wait_until(context, condition, timeout, description):
+    deadline = context.now + timeout
     while not condition():
-        require(world.now < deadline, "%g s without faults did not bring %s.", timeout, description)
-        world.advance_clock(_POLL_INTERVAL)
+        require(context.now < deadline, "%g s without faults did not bring %s.", timeout, description)
+        context.advance_clock(_POLL_INTERVAL)
 
 
 def _await_recovery(cluster):
-    world = cluster.world
+    context = cluster.context
     # A client that keeps sending exact queries with too short a timeout must not prevent the recovery.
-    has_polling_client = cluster.rates.latency > _POLL_INTERVAL / 2 and world.draw_boolean(0.5)
-    world.statistics["workload: exact queries throughout the recovery"] += has_polling_client
+    has_polling_client = cluster.rates.latency > _POLL_INTERVAL / 2 and context.draw_boolean(0.5)
+    context.statistics["workload: exact queries throughout the recovery"] += has_polling_client
 
     def poll_cluster():
         if has_polling_client:
@@ -65,7 +65,7 @@ def _await_recovery(cluster):
         answer = cluster.coordinator.send_query().answer
         return answer.epsilon is not None and not answer.stale_sites
 
-    _wait_until(world, poll_cluster, _RECOVERY_TIMEOUT, "current records, a bound and no stale site")
+    _wait_until(context, poll_cluster, _RECOVERY_TIMEOUT, "current records, a bound and no stale site")
 
 
 def _recover_site(cluster, name):
@@ -80,6 +80,6 @@ def _recover_site(cluster, name):
         return False
     for process in processes:
         process.read_file()
-    [process, *rivals] = processes
+    [process, *other_processes] = processes
     is_current = entry.state == "open" and entry.report.process is process and entry.stream == process.stream
-    return is_current and not rivals and not process.is_closing
+    return is_current and not other_processes and not process.is_closing

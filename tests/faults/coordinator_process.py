@@ -10,10 +10,10 @@ from streambn.protocol.reports import PROTOCOL_VERSION, STALE_TIMEOUT, Ack, Hell
 from streambn.protocol.requests import RemoveCall, Request
 from tests.faults.answers import AnswerChecker, Query
 from tests.faults.buckets import find_sites_over_budget
+from tests.faults.context import require
 from tests.faults.disks import open_coordinator_store, set_wall_clock
 from tests.faults.process import Process
 from tests.faults.streams import NETWORK
-from tests.faults.world import require
 
 _CLIENT_ROUTE = b"client"
 
@@ -25,21 +25,21 @@ class CoordinatorProcess(Process):
 
     def __init__(self, cluster):
         crash_rate = cluster.rates.coordinator_crash
-        super().__init__(cluster.world, "coordinator", "coordinator", crash_rate, cluster.handle_coordinator_exit)
+        super().__init__(cluster.context, "coordinator", "coordinator", crash_rate, cluster.handle_coordinator_exit)
         self._cluster = cluster
         self._ledger = cluster.ledger
         self._settings = cluster.settings
         self._clock = cluster.clock
         self._store = store = open_coordinator_store(cluster.coordinator_disk, NETWORK, self._clock.half_life)
         with set_wall_clock(self._clock.wall_time):
-            tick = store.resume_ticks(self.world.now)
+            tick = store.resume_ticks(self.context.now)
         self._clock.resume_ticks()
         self.machine = CoordinatorStateMachine(
             self._settings, self.rng, store.read_records(), store.read_removed_incarnations(), tick
         )
         self.records = self.machine.registry.records
         self._ledger.check_restart(self.records)
-        self._checker = AnswerChecker(self.world, self._ledger, self._settings, self.records)
+        self._checker = AnswerChecker(self.context, self._ledger, self._settings, self.records)
         self._nonces = itertools.count()
         self._pending_queries = {}
         self._acknowledged_sequences = set()
@@ -49,17 +49,17 @@ class CoordinatorProcess(Process):
 
     def handle_timer(self):
         was_bounded = self._has_bound()
-        instructions = self.machine.handle_timer(self.world.now)
+        instructions = self.machine.handle_timer(self.context.now)
         require(self._has_bound() or not was_bounded, "A tick withdrew the bound.")
         self.perform_instructions(instructions)
 
     def receive_frame(self, route, frame):
         message = decode_upstream(frame)
-        self.world.log_event(self, "receives", message)
+        self.context.log_event(self, "receives", message)
         report = self._cluster.sent_reports.get(frame)
         record = self.records.get(report.process.host.name) if report and self._clock.half_life else None
         previous_share = record and copy.deepcopy(record.share)
-        instructions = self.machine.handle_frame(route, frame, self.world.now)
+        instructions = self.machine.handle_frame(route, frame, self.context.now)
         replies = [decode_downstream(item.frame) for item in instructions if isinstance(item, SendFrame)]
         query_rate = self._cluster.rates.query
         if isinstance(message, Hello):
@@ -68,35 +68,35 @@ class CoordinatorProcess(Process):
         else:
             name = report.process.host.name
             self._observe_acknowledgement(report, replies, previous_share)
-            if self.world.now > report.creation_time + STALE_TIMEOUT:
-                self.world.statistics["report: older than the stale timeout"] += 1
+            if self.context.now > report.creation_time + STALE_TIMEOUT:
+                self.context.statistics["report: older than the stale timeout"] += 1
                 query_rate = 1
         self._finish_step(name, instructions)
-        if self.is_running and self.world.draw_fault(self._cluster.rates.lazy_write):
+        if self.is_running and self.context.draw_fault(self._cluster.rates.lazy_write):
             self.write_changed_record()
-        if self.is_running and self.world.draw_boolean(query_rate):
+        if self.is_running and self.context.draw_boolean(query_rate):
             self.send_query()
 
     def send_query(self, exact_timeout=None):
-        rng, hosts = self.world.rng, self._cluster.hosts
+        rng, hosts = self.context.rng, self._cluster.hosts
         query = Query(
             (rng.randrange(2), rng.randrange(2)),
             exact_timeout,
-            self.world.now,
+            self.context.now,
             {host.process: host.process.stream for host in hosts if host.process},
             [name for name, entry in self._ledger.get_entries().items() if entry.state == "open"],
         )
         nonce = next(self._nonces)
         self._pending_queries[nonce] = query
         if exact_timeout:
-            self.world.log_event("exact query with timeout", exact_timeout)
+            self.context.log_event("exact query with timeout", exact_timeout)
         self.perform_instructions(self._handle_call(nonce, query.create_call()))
-        self.world.call_at(query.deadline + 1e-6, self._check_reply_sent, nonce)
+        self.context.call_at(query.deadline + 1e-6, self._check_reply_sent, nonce)
         return query
 
     def send_admin_call(self, call):
         """Retire or remove a site that has a record."""
-        self.world.count_event(f"admin: {call.__struct_config__.tag}", call.name)
+        self.context.count_event(f"admin: {call.__struct_config__.tag}", call.name)
         instructions = self._handle_call(next(self._nonces), call)
         (self._ledger.remove_site if isinstance(call, RemoveCall) else self._ledger.retire_site)(call.name)
         self._finish_step(call.name, instructions)
@@ -104,7 +104,7 @@ class CoordinatorProcess(Process):
     def write_changed_record(self):
         """Return whether there was a record to write."""
         if record := self.machine.registry.pop_changed_record():
-            self.world.count_event("outcome: lazy record write", record.name)
+            self.context.count_event("outcome: lazy record write", record.name)
             self.perform_instructions([CommitRecord(record)])
         return record is not None
 
@@ -118,19 +118,19 @@ class CoordinatorProcess(Process):
     def perform_instruction(self, instruction):
         if isinstance(instruction, CommitTick):
             with set_wall_clock(self._clock.wall_time):
-                self._store.write_commit(instruction, self.world.now).result()
+                self._store.write_commit(instruction, self.context.now).result()
             self._clock.record_commit()
             return
         self._clock.check_commit()
         if isinstance(instruction, self.write_types):
-            self._store.write_commit(instruction, self.world.now).result()
+            self._store.write_commit(instruction, self.context.now).result()
         else:
             self._ledger.check_commits(self._store)
             frame = instruction.compute_frame() if isinstance(instruction, ComputeResponse) else instruction.frame
             self._send_frame(instruction.route, frame)
 
     def _has_bound(self):
-        return self.machine.views.get_view(self.world.now).epsilon is not None
+        return self.machine.views.get_view(self.context.now).epsilon is not None
 
     def _send_frame(self, route, frame):
         reply = decode_downstream(frame)
@@ -143,7 +143,7 @@ class CoordinatorProcess(Process):
 
     def _handle_call(self, nonce, call):
         frame = encode_message(Request(PROTOCOL_VERSION, nonce, call))
-        return self.machine.handle_frame(_CLIENT_ROUTE, frame, self.world.now)
+        return self.machine.handle_frame(_CLIENT_ROUTE, frame, self.context.now)
 
     def _finish_step(self, name, instructions):
         self._ledger.check_record(name, self.records.get(name))
@@ -165,13 +165,13 @@ class CoordinatorProcess(Process):
         ack = next((reply for reply in replies if isinstance(reply, Ack)), None)
         if ack is None or (ack.epoch, ack.sequence) in self._acknowledged_sequences:
             kind = "acknowledged again" if ack else "refused" if replies else "dropped"
-            self.world.statistics[f"report: {kind}"] += 1
+            self.context.statistics[f"report: {kind}"] += 1
             return
         self._acknowledged_sequences.add((ack.epoch, ack.sequence))
         self._ledger.accept_report(report, previous_share)
-        self.world.statistics["report: snapshot accepted" if report.is_snapshot else "report: update accepted"] += 1
+        self.context.statistics["report: snapshot accepted" if report.is_snapshot else "report: update accepted"] += 1
         if ack.levels:
-            self.world.statistics["report: levels granted"] += 1
+            self.context.statistics["report: levels granted"] += 1
         name = report.process.host.name
         if report.message.cells and self.records[name].share.levels.any():
             names = find_sites_over_budget(self.records, self._ledger, self._settings)

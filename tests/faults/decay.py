@@ -14,8 +14,8 @@ import math
 from dataclasses import dataclass
 
 from tests.faults.buckets import compute_buckets
+from tests.faults.context import require
 from tests.faults.streams import CELLS, sum_counts
-from tests.faults.world import require
 
 # In seconds. No tick coincides with a sum of the network's latencies.
 HALF_LIVES = [1.913377, 7.310419, 7.310419, 31.077713, 127.190331]
@@ -62,19 +62,19 @@ class Cohorts:
 class TickClock:
     """A position is a time in ticks, with its fraction. Without a half-life, `tick` stays 0."""
 
-    def __init__(self, world, half_life):
+    def __init__(self, context, half_life):
         self.half_life = half_life
         self.wall_offset = 0.0
         # The tick in the coordinator's directory, and the wall time of its start. None for a new directory.
         self.stored_position = None
-        self._world = world
+        self._context = context
         self._interval = half_life / 4 if half_life else math.inf
         # The current coordinator process started at `_start_time`, when the position was `_start_position`.
         self._start_time = self._start_position = 0.0
 
     @property
     def wall_time(self):
-        return self._world.now + self.wall_offset
+        return self._context.now + self.wall_offset
 
     @property
     def tick(self):
@@ -85,13 +85,13 @@ class TickClock:
             return
         tick, wall_time = self.stored_position or (0, self.wall_time)
         missed_tick_count = (self.wall_time - wall_time) / self._interval
-        self._start_time, self._start_position = self._world.now, tick + max(missed_tick_count, 0)
-        self._world.statistics["tick: missed while the coordinator was down"] += missed_tick_count >= 1
-        self._world.statistics["tick: weights underflowed"] += missed_tick_count > 4400
+        self._start_time, self._start_position = self._context.now, tick + max(missed_tick_count, 0)
+        self._context.statistics["tick: missed while the coordinator was down"] += missed_tick_count >= 1
+        self._context.statistics["tick: weights underflowed"] += missed_tick_count > 4400
         self.record_commit()
 
     def record_commit(self):
-        self._world.count_event("tick: committed", self.tick)
+        self._context.count_event("tick: committed", self.tick)
         self.stored_position = self.tick, self.wall_time - (self._get_position() - self.tick) * self._interval
 
     def check_commit(self):
@@ -99,7 +99,7 @@ class TickClock:
 
     def assign_ticks(self, previous, previous_share, report):
         """Return the cohorts after an accepted report. `previous` is the ledger's entry before it."""
-        tick, counts, statistics = self.tick, report.stream.counts, self._world.statistics
+        tick, counts, statistics = self.tick, report.stream.counts, self._context.statistics
         if not previous.report or not _is_extension(previous, previous_share, report):
             return Cohorts(((tick, (0,) * len(CELLS), 0),))
         cohorts, has_levels = previous.cohorts, previous_share.levels.any()
@@ -117,7 +117,7 @@ class TickClock:
         return cohorts.add_cohort(tick, starts, previous.stream.event_count)
 
     def _get_position(self):
-        return self._start_position + (self._world.now - self._start_time) / self._interval
+        return self._start_position + (self._context.now - self._start_time) / self._interval
 
 
 def _is_extension(previous, previous_share, report):

@@ -15,7 +15,7 @@ class SiteHost:
         self.name = name
         self.label = f"{name}/{len(cluster.hosts)}"
         self.file = file
-        self.flush_interval = cluster.world.rng.choice([0.1, 0.1, 1, 8])
+        self.flush_interval = cluster.context.rng.choice([0.1, 0.1, 1, 8])
         self.disk = FakeDisk()
         self.committed_stream = Stream()
         self.link = Link(self)
@@ -26,7 +26,7 @@ class SiteHost:
     def start_process(self, replace=False):
         if self.process or self.is_discarded:
             return
-        self._cluster.world.count_event("site start: --replace" if replace else "site start: plain", self.label)
+        self._cluster.context.count_event("site start: --replace" if replace else "site start: plain", self.label)
         if replace:
             self._cluster.permit_refusals(self.name, "name_conflict")
         self._cluster.network.assign_route(self.link)
@@ -44,7 +44,7 @@ class SiteHost:
 
     def handle_exit(self, reason):
         if self.file is None and self.process.stream != self.committed_stream:
-            self._cluster.world.statistics["outcome: uncommitted pipe events dropped by a crash"] += 1
+            self._cluster.context.statistics["outcome: uncommitted pipe events dropped by a crash"] += 1
         self.process, self.exit_reason = None, reason
         if reason not in REFUSAL_CODES:
             self._cluster.schedule_restart(self.start_process)

@@ -14,10 +14,10 @@ The guarantees checked here:
 from dataclasses import dataclass, replace
 
 from tests.faults.buckets import compute_buckets
+from tests.faults.context import require
 from tests.faults.decay import Cohorts
 from tests.faults.site_process import SentReport
 from tests.faults.streams import Stream, sum_counts
-from tests.faults.world import require
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Entry:
 
 
 class Ledger:
-    def __init__(self, world, names, clock):
-        self._world = world
+    def __init__(self, context, names, clock):
+        self._context = context
         self.clock = clock
         self._names = names
         # For each name, the entries that a crash may leave on disk. The last one is current.
@@ -104,7 +104,7 @@ class Ledger:
         report.is_accepted, process.accepted_stream = True, report.stream
         state = "closed" if report.message.is_final else "open"
         cohorts = self.clock.assign_ticks(previous, previous_share, report) if self.clock.half_life else None
-        entry = replace(previous, state=state, report=report, accept_time=self._world.now, cohorts=cohorts)
+        entry = replace(previous, state=state, report=report, accept_time=self._context.now, cohorts=cohorts)
         self._append_entry(name, entry)
 
     def retire_site(self, name):
@@ -139,7 +139,7 @@ class Ledger:
             entry = next((entry for entry in history if entry.matches_record(records.get(name))), None)
             require(entry, "The restart lost a committed change to %s.", name)
             if entry.stream != history[-1].stream:
-                self._world.count_event("outcome: record rolled back by a crash", name)
+                self._context.count_event("outcome: record rolled back by a crash", name)
             history[:] = [replace(entry, accept_time=None)]
             self.check_record(name, records.get(name))
 
@@ -160,14 +160,16 @@ class Ledger:
         process, held_report = report.process, self._held_reports.get(name)
         self._held_reports[name] = report
         if process.may_replace and previous.report and previous.report.process is not process:
-            self._world.count_event("outcome: record replaced", process)
+            self._context.count_event("outcome: record replaced", process)
             if process.accepted_stream:
-                self._world.count_event("limit: an unacknowledged replacement was applied again", process)
+                self._context.count_event("limit: an unacknowledged replacement was applied again", process)
             return
         require(report.stream.starts_with(previous.stream), "%s overwrote events in its record.", process)
         if held_report and not report.stream.starts_with(held_report.stream):
             require(held_report.process.host is not process.host, "%s lost events that it had reported.", process)
-            self._world.count_event("limit: another directory took a name whose events the coordinator had lost", name)
+            self._context.count_event(
+                "limit: another directory took a name whose events the coordinator had lost", name
+            )
 
 
 def check_buckets(record, stream):

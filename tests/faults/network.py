@@ -20,8 +20,8 @@ class Link:
 
 
 class FakeNetwork:
-    def __init__(self, world, rates):
-        self._world = world
+    def __init__(self, context, rates):
+        self._context = context
         self._rates = rates
         self._links_by_route = {}
         self._route_numbers = itertools.count()
@@ -40,36 +40,36 @@ class FakeNetwork:
         if link := self._links_by_route.get(route):
             self._send_frame(link, "down", link.host.receive_frame, (frame,))
         else:
-            self._world.statistics["fault: frame sent to an obsolete route"] += 1
+            self._context.statistics["fault: frame sent to an obsolete route"] += 1
 
     def _send_frame(self, link, direction, receive_frame, arguments):
-        world, rates = self._world, self._rates
-        if world.has_faults and world.now < link.partition_end_times[direction]:
-            world.statistics["fault: frame lost in a partition"] += 1
+        context, rates = self._context, self._rates
+        if context.has_faults and context.now < link.partition_end_times[direction]:
+            context.statistics["fault: frame lost in a partition"] += 1
             return
         delivery = (link, direction), next(self._frame_numbers), receive_frame, arguments
-        if world.draw_fault(rates.duplication):
-            world.statistics["fault: frame duplicated"] += 1
+        if context.draw_fault(rates.duplication):
+            context.statistics["fault: frame duplicated"] += 1
             self._delay_frame(delivery)
-        if world.draw_fault(rates.loss):
-            world.statistics["fault: frame lost"] += 1
-        elif world.draw_fault(rates.delay):
-            world.statistics["fault: frame delayed"] += 1
+        if context.draw_fault(rates.loss):
+            context.statistics["fault: frame lost"] += 1
+        elif context.draw_fault(rates.delay):
+            context.statistics["fault: frame delayed"] += 1
             self._delay_frame(delivery)
         else:
-            world.call_later(rates.latency, self._deliver_frame, *delivery)
+            context.call_later(rates.latency, self._deliver_frame, *delivery)
 
     def _delay_frame(self, delivery):
         def deliver_during_faults():
-            if self._world.has_faults:
+            if self._context.has_faults:
                 self._deliver_frame(*delivery)
 
-        rng = self._world.rng
-        self._world.call_later(self._rates.latency + rng.uniform(0, rng.choice(_MAX_DELAYS)), deliver_during_faults)
+        rng = self._context.rng
+        self._context.call_later(self._rates.latency + rng.uniform(0, rng.choice(_MAX_DELAYS)), deliver_during_faults)
 
     def _deliver_frame(self, channel, frame_number, receive_frame, arguments):
         if frame_number < self._last_delivered_numbers.get(channel, 0):
-            self._world.statistics["fault: frame reordered"] += 1
+            self._context.statistics["fault: frame reordered"] += 1
         else:
             self._last_delivered_numbers[channel] = frame_number
         receive_frame(*arguments)

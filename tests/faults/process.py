@@ -10,10 +10,10 @@ _WRITE_CRASH_FACTOR = 3
 class Process:
     """A subclass provides `machine`, `write_types`, `perform_instruction` and `handle_timer`."""
 
-    def __init__(self, world, kind, label, crash_rate, handle_exit):
-        self.world = world
+    def __init__(self, context, kind, label, crash_rate, handle_exit):
+        self.context = context
         self.label = label
-        self.rng = random.Random(world.rng.getrandbits(64))
+        self.rng = random.Random(context.rng.getrandbits(64))
         self.is_running = True
         self._kind = kind
         self._crash_rate = crash_rate
@@ -26,7 +26,7 @@ class Process:
     def stop(self, reason):
         if self.is_running:
             self.is_running = False
-            self.world.count_event(f"{self._kind} exit: {reason}", self)
+            self.context.count_event(f"{self._kind} exit: {reason}", self)
             self._handle_exit(reason)
 
     def perform_instructions(self, instructions):
@@ -38,7 +38,7 @@ class Process:
                 position, factor = "after a write", _WRITE_CRASH_FACTOR
             else:
                 position, factor = "at another instruction", bool(instructions)
-            if self.world.draw_fault(factor * self._crash_rate):
+            if self.context.draw_fault(factor * self._crash_rate):
                 self.stop(f"crash {position}")
                 return
             if instruction is not None:
@@ -49,12 +49,12 @@ class Process:
         deadline = self.machine.get_deadline()
         if deadline < self._deadline:
             self._deadline = deadline
-            self.world.call_at(deadline, self._fire_timer, deadline)
+            self.context.call_at(deadline, self._fire_timer, deadline)
 
     def _fire_timer(self, deadline):
         if self.is_running and deadline == self._deadline:
             self._deadline = math.inf
-            if self.world.now >= self.machine.get_deadline():
+            if self.context.now >= self.machine.get_deadline():
                 self.handle_timer()
             else:
                 self.perform_instructions([])

@@ -5,9 +5,9 @@ from unittest import mock
 
 from streambn.coordinator import checkpoint, ticks
 from tests.faults.cluster import Cluster
+from tests.faults.context import ScheduleContext
 from tests.faults.convergence import check_convergence
 from tests.faults.workload import Workload
-from tests.faults.world import World
 
 CI_SEEDS = range(300)
 # Every second block of 300 seeds has a half-life.
@@ -22,16 +22,16 @@ class ScheduleError(Exception):
 @mock.patch.object(ticks, "_BASE_SPACING", 5.0)
 @mock.patch.object(checkpoint, "logger", logging.Logger("silent", logging.CRITICAL))
 def run_schedule(seed):
-    """Return the schedule's `World` after its last check."""
-    world = World(seed)
+    """Return the schedule's `ScheduleContext` after its last check."""
+    context = ScheduleContext(seed)
     try:
-        cluster = Cluster(world, has_half_life=seed // len(CI_SEEDS) % 2 == 1)
+        cluster = Cluster(context, has_half_life=seed // len(CI_SEEDS) % 2 == 1)
         Workload(cluster).run_actions()
         check_convergence(cluster)
     except Exception as error:
         raise ScheduleError(
-            f"The last events before the failure:\n{world.format_log()}\n\n"
-            f"Seed {seed} failed at {world.now:.3f} s with {type(error).__name__}: {error}\n"
+            f"The last events before the failure:\n{context.format_log()}\n\n"
+            f"Seed {seed} failed at {context.now:.3f} s with {type(error).__name__}: {error}\n"
             f"To replay it: python -m tests.faults --seeds 1 --start {seed}"
         ) from error
-    return world
+    return context

@@ -9,10 +9,10 @@ from streambn.events.batches import CountedBatch
 from streambn.protocol.codec import decode_downstream, decode_upstream
 from streambn.protocol.reports import SNAPSHOT_SEQUENCE, Ack, Hello, Refusal, Report
 from streambn.sites.state_machine import CommitCheckpoint, ResetConnection, SiteStateMachine
+from tests.faults.context import require
 from tests.faults.disks import open_site_store
 from tests.faults.process import Process
 from tests.faults.streams import Stream
-from tests.faults.world import require
 
 _POSITION_KEY = "file"
 
@@ -37,9 +37,9 @@ class SiteProcess(Process):
     write_types = CommitCheckpoint
 
     def __init__(self, cluster, host, replace):
-        super().__init__(cluster.world, "site", host.label, cluster.rates.site_crash, host.handle_exit)
+        super().__init__(cluster.context, "site", host.label, cluster.rates.site_crash, host.handle_exit)
         self.host = host
-        self.start_time = self.world.now
+        self.start_time = self.context.now
         self.may_replace = replace
         self.is_closing = False
         self.hello = self.last_report = None
@@ -68,13 +68,13 @@ class SiteProcess(Process):
         """Return the stream if all of it must have been flushed without a further report, and otherwise None."""
         last_add_time = max(self._extension_times.values(), default=self.start_time)
         is_idle = self.is_running and self.last_report and self.last_report.is_acknowledged
-        return self.stream if is_idle and self.world.now > last_add_time + self.host.flush_interval else None
+        return self.stream if is_idle and self.context.now > last_add_time + self.host.flush_interval else None
 
     def add_batch(self, batch, positions=None):
-        self._extension_times[self.stream.event_count] = self.world.now
+        self._extension_times[self.stream.event_count] = self.context.now
         self.stream = self.stream.append_batch(batch)
         self._prefixes[self.stream.event_count] = self.stream
-        self.world.log_event(self, "counts up to", self.stream.counts)
+        self.context.log_event(self, "counts up to", self.stream.counts)
         counts = np.array(batch.counts)
         self._positions |= positions or {}
         self._store.stage_batch(CountedBatch(counts, batch.event_count, positions=positions or {}))
@@ -96,30 +96,30 @@ class SiteProcess(Process):
 
     def request_close(self, timeout):
         self.is_closing = True
-        self.world.log_event(self, "is closing")
-        self.world.call_later(timeout, self.stop, "close timeout")
-        self.perform_instructions(self.machine.request_close(self.world.now))
+        self.context.log_event(self, "is closing")
+        self.context.call_later(timeout, self.stop, "close timeout")
+        self.perform_instructions(self.machine.request_close(self.context.now))
 
     def handle_timer(self):
-        self.perform_instructions(self.machine.handle_timer(self.world.now))
+        self.perform_instructions(self.machine.handle_timer(self.context.now))
 
     def handle_connection(self):
         if self.is_running:
             self._cluster.network.assign_route(self.host.link)
-            self.perform_instructions(self.machine.handle_connection(self.world.now))
+            self.perform_instructions(self.machine.handle_connection(self.context.now))
 
     def receive_frame(self, frame):
         message, report = decode_downstream(frame), self.last_report
-        self.world.log_event(self, "receives", message)
+        self.context.log_event(self, "receives", message)
         if isinstance(message, Ack) and report and self._is_reply(message, report.message):
             report.is_acknowledged, self.may_replace = True, False
         elif isinstance(message, Refusal):
             self._refused_identifiers.add(message.reply_to)
         try:
-            instructions = self.machine.handle_frame(frame, self.world.now)
+            instructions = self.machine.handle_frame(frame, self.context.now)
         except ProtocolError as error:
             self._cluster.check_refusal(self.host.name, error.code)
-            self.perform_instructions(self.machine.request_commit(self.world.now))
+            self.perform_instructions(self.machine.request_commit(self.context.now))
             self.stop(error.code)
             return
         while self._pending_flushes and self._pending_flushes[0][0] <= self.machine.acknowledged_flush:
@@ -134,7 +134,7 @@ class SiteProcess(Process):
             self._store.commit_checkpoint(instruction.checkpoint)
             self.committed_stream = self.host.committed_stream = self.stream
         elif isinstance(instruction, ResetConnection):
-            self.world.count_event("outcome: connection reset after silence", self)
+            self.context.count_event("outcome: connection reset after silence", self)
             self._cluster.network.assign_route(self.host.link)
         else:
             self._record_frame(instruction.frame)
@@ -154,13 +154,13 @@ class SiteProcess(Process):
         elif not self.last_report or self.last_report.message != message:
             stream = self._prefixes.get(message.event_count)
             require(stream, "%s reports %d events, which is no prefix of its stream.", self, message.event_count)
-            omitted_age = self.world.now - self._extension_times.get(message.event_count, self.world.now)
+            omitted_age = self.context.now - self._extension_times.get(message.event_count, self.context.now)
             require(omitted_age <= self.host.flush_interval, "%s omits events that are %g s old.", self, omitted_age)
-            self.last_report = SentReport(message, self, stream, self.world.now)
+            self.last_report = SentReport(message, self, stream, self.context.now)
             self._cluster.sent_reports.setdefault(frame, self.last_report)
 
     def _check_delivery(self, operation, stream):
-        self.world.count_event(f"outcome: {operation} acknowledged", self)
+        self.context.count_event(f"outcome: {operation} acknowledged", self)
         require(self.committed_stream.starts_with(stream), "The %s of %s returns before a commit.", operation, self)
         is_accepted = self.accepted_stream and self.accepted_stream.starts_with(stream)
         require(is_accepted, "The %s of %s returns before the coordinator has its events.", operation, self)

@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
+from tests.faults.context import ViolationError
 from tests.faults.mutations import HALF_LIFE_MUTATIONS, MUTATIONS
 from tests.faults.schedules import CI_SEEDS, HALF_LIFE_CI_SEEDS, ScheduleError, run_schedule
-from tests.faults.world import ViolationError
 
 
 @pytest.mark.parametrize("name", MUTATIONS | HALF_LIFE_MUTATIONS)

@@ -5,9 +5,9 @@ from click.testing import CliRunner
 
 from tests.faults.__main__ import run_schedules
 from tests.faults.cluster import DELTA
+from tests.faults.context import LOG_LENGTH
 from tests.faults.mutations import MUTATIONS
 from tests.faults.schedules import CI_SEEDS, HALF_LIFE_CI_SEEDS, run_schedule
-from tests.faults.world import LOG_LENGTH
 
 # Each of these must occur in at least 5 schedules.
 REQUIRED_COVERAGE = {

@@ -11,8 +11,8 @@ _MEAN_PAUSES = [0.02, 0.3, 0.3, 3]
 class Workload:
     def __init__(self, cluster):
         self._cluster = cluster
-        self._world = cluster.world
-        self._rng = cluster.world.rng
+        self._context = cluster.context
+        self._rng = cluster.context.rng
         self._site_backups = []
         self._coordinator_backup = None
 
@@ -37,20 +37,20 @@ class Workload:
             optional_weights[self._step_wall_clock] = 1.5
         weights |= {action: weight * self._rng.choice([0, 1, 2]) for action, weight in optional_weights.items()}
         for action in self._rng.choices(list(weights), list(weights.values()), k=_ACTION_COUNT):
-            self._world.advance_clock(self._rng.expovariate(1 / self._rng.choice(_MEAN_PAUSES)))
+            self._context.advance_clock(self._rng.expovariate(1 / self._rng.choice(_MEAN_PAUSES)))
             action(self._rng.choice([host for host in self._cluster.hosts if not host.is_discarded]))
-        if self._world.draw_boolean(0.25):
+        if self._context.draw_boolean(0.25):
             self._start_rival_sites(self._rng.choice(self._cluster.names))
 
     def _add_events(self, host):
         batch = draw_batch(self._rng)
         if host.file is not None:
-            self._world.statistics["workload: batch appended to a file"] += 1
+            self._context.statistics["workload: batch appended to a file"] += 1
             host.file.append(batch)
             if host.process:
                 host.process.read_file()
         elif host.process and host.process.accepts_events:
-            self._world.statistics["workload: batch written to a pipe"] += 1
+            self._context.statistics["workload: batch written to a pipe"] += 1
             host.process.add_batch(batch)
 
     def _flush_site(self, host):
@@ -66,19 +66,19 @@ class Workload:
 
     def _reconnect_site(self, host):
         if host.process:
-            self._world.count_event("fault: route changed", host.label)
+            self._context.count_event("fault: route changed", host.label)
             host.process.handle_connection()
 
     def _partition_link(self, host):
         directions = self._rng.choice([["up"], ["down"], ["up", "down"]])
         duration = self._rng.uniform(0, self._rng.choice([5, 25, 60, 60]))
-        self._world.count_event(f"fault: partition {' and '.join(directions)}", host.label, duration)
-        host.link.partition_end_times |= dict.fromkeys(directions, self._world.now + duration)
+        self._context.count_event(f"fault: partition {' and '.join(directions)}", host.label, duration)
+        host.link.partition_end_times |= dict.fromkeys(directions, self._context.now + duration)
 
     def _wait_through_partition(self, host):
         """Suspend the other actions, which would end most epochs before a long partition does."""
         self._partition_link(host)
-        self._world.advance_clock(max(host.link.partition_end_times.values()) - self._world.now)
+        self._context.advance_clock(max(host.link.partition_end_times.values()) - self._context.now)
 
     def _send_query(self, host, exact_timeout=None):
         if self._cluster.coordinator:
@@ -88,29 +88,29 @@ class Workload:
         """Sometimes a second query follows more events, so that it arrives during the first one's round."""
 
         def add_events_and_query():
-            if self._world.has_faults:
+            if self._context.has_faults:
                 self._add_events(host)
                 self._send_query(host, 20)
 
         self._send_query(host, self._rng.choice([0.3, 5, 20]))
-        if self._world.draw_boolean(0.5):
-            self._world.call_later(self._rng.uniform(0, 5 * self._cluster.rates.latency), add_events_and_query)
+        if self._context.draw_boolean(0.5):
+            self._context.call_later(self._rng.uniform(0, 5 * self._cluster.rates.latency), add_events_and_query)
 
     def _restart_coordinator(self, host):
-        if self._cluster.coordinator and self._world.draw_boolean(0.4):
+        if self._cluster.coordinator and self._context.draw_boolean(0.4):
             self._cluster.coordinator.shut_down()
         self._cluster.kill_coordinator()
-        if self._world.draw_boolean(0.5):
+        if self._context.draw_boolean(0.5):
             self._cluster.change_settings()
 
     def _step_wall_clock(self, host):
         """The largest step makes weights underflow if a restart takes it for downtime."""
         step = self._rng.uniform(-1, 1) * self._rng.choice([3, 30, 1e5])
-        self._world.count_event(f"fault: wall clock stepped {'forward' if step > 0 else 'back'}", step)
+        self._context.count_event(f"fault: wall clock stepped {'forward' if step > 0 else 'back'}", step)
         self._cluster.clock.wall_offset += step
 
     def _back_up_directories(self, host):
-        self._world.log_event("backup of the coordinator and", host.label, host.committed_stream.counts)
+        self._context.log_event("backup of the coordinator and", host.label, host.committed_stream.counts)
         self._site_backups.append((host, host.disk.create_copy(), host.committed_stream))
         cluster = self._cluster
         disk, histories = cluster.coordinator_disk.create_copy(), cluster.ledger.copy_histories()
@@ -118,8 +118,8 @@ class Workload:
 
     def _revert_coordinator_directory(self, host):
         self._cluster.kill_coordinator()
-        is_restored = self._coordinator_backup and self._world.draw_boolean(0.5)
-        self._world.count_event(f"fault: coordinator directory {'restored' if is_restored else 'lost'}")
+        is_restored = self._coordinator_backup and self._context.draw_boolean(0.5)
+        self._context.count_event(f"fault: coordinator directory {'restored' if is_restored else 'lost'}")
         disk, histories, position = self._coordinator_backup if is_restored else (FakeDisk(), {}, None)
         self._cluster.clock.stored_position = position
         self._cluster.coordinator_disk = disk.create_copy()
@@ -127,11 +127,11 @@ class Workload:
 
     def _start_backup(self, host):
         """Run a backup of a site directory, either instead of the original or beside it."""
-        if not self._site_backups or self._world.draw_boolean(0.2):
+        if not self._site_backups or self._context.draw_boolean(0.2):
             self._back_up_directories(host)
         original, disk, stream = self._rng.choice(self._site_backups[-3:])
-        is_restored = self._world.draw_boolean(0.5)
-        self._world.count_event(f"fault: site directory {'restored' if is_restored else 'copied'}", original.label)
+        is_restored = self._context.draw_boolean(0.5)
+        self._context.count_event(f"fault: site directory {'restored' if is_restored else 'copied'}", original.label)
         if is_restored:
             original.is_discarded = True
             original.kill_process()
@@ -143,15 +143,15 @@ class Workload:
         self._add_events(copy)
 
     def _start_second_site(self, host):
-        self._world.count_event("fault: second site under a known name", host.name)
+        self._context.count_event("fault: second site under a known name", host.name)
         self._cluster.permit_refusals(host.name, "name_conflict")
-        self._cluster.add_host(host.name).start_process(replace=self._world.draw_boolean(0.5))
+        self._cluster.add_host(host.name).start_process(replace=self._context.draw_boolean(0.5))
 
     def _start_rival_sites(self, name):
         """Start replacements that end each other's epochs, just before the faults that could separate them stop."""
         for _ in range(3):
             self._cluster.add_host(name).start_process(replace=True)
-            self._world.advance_clock(self._rng.uniform(0, self._cluster.rates.latency))
+            self._context.advance_clock(self._rng.uniform(0, self._cluster.rates.latency))
 
     def _replace_site(self, host):
         host.kill_process()

@@ -7,7 +7,7 @@ import numpy as np
 
 from streambn.errors import StreambnError
 from streambn.protocol.codec import decode_downstream, encode_message
-from streambn.protocol.columns import encode_indices
+from streambn.protocol.integer_codec import encode_indices
 from streambn.protocol.reports import PROTOCOL_VERSION, Refusal
 from streambn.protocol.requests import (
     ModelCall,

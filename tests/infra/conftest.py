@@ -42,7 +42,7 @@ def account(raised_gc_threshold, coin_workspace, reserved_port, monkeypatch):
     monkeypatch.setattr("moto.ec2.models.amis.AMIS", [])
     monkeypatch.setattr("moto.ec2.models.amis.load_resource", lambda path: [] if "ecs" in path else load_resource(path))
     monkeypatch.setattr("streambn.infra.connection.COORDINATOR_PORT", reserved_port)
-    monkeypatch.setattr("streambn.cli.aws_up.parse_remote_endpoint", str)
+    monkeypatch.setattr("streambn.cli.aws.up.parse_remote_endpoint", str)
     monkeypatch.setattr("streambn.infra.aws_api._FIRST_DELAY", 0.01)
     # The commands run in this process, whose signal handlers and logging must stay pytest's.
     monkeypatch.setattr("streambn.cli.main.run_cli.callback", None)

@@ -81,8 +81,8 @@ def test_options_reach_the_services(account, monkeypatch):
     configurations = [decode_configuration(call[2]["UserData"]) for call in account.calls if call[1] == "RunInstances"]
     assert [configuration.extras for configuration in configurations[:2]] == [["aws"], ["aws", "kafka"]]
     command_lines = []
-    monkeypatch.setattr("streambn.cli.aws_instance.read_configuration", iter(configurations).__next__)
-    monkeypatch.setattr("streambn.cli.aws_instance._KEY_DIRECTORY", Path("keys"))
+    monkeypatch.setattr("streambn.cli.aws.instance.read_configuration", iter(configurations).__next__)
+    monkeypatch.setattr("streambn.cli.aws.instance._KEY_DIRECTORY", Path("keys"))
     monkeypatch.setattr("os.execve", lambda path, arguments, environment: command_lines.append(arguments[5:]))
     account.run_command("instance serve")
     account.run_command("instance serve")
@@ -208,7 +208,7 @@ def test_sites_join_a_coordinator_outside_aws(account):
 def test_logs_show_the_units_lines_as_text(account, monkeypatch):
     account.run_command(UP)
     console = "[ 1.0] kernel line\r\n[ 9.1] streambn-install[7]: done\r\n[ 9.5] streambn[8]: \x1b[2Jrow\r\n"
-    monkeypatch.setattr("streambn.cli.aws_inspection.read_console_output", lambda aws, instance: console)
+    monkeypatch.setattr("streambn.cli.aws.inspection.read_console_output", lambda aws, instance: console)
     assert account.run_command("logs --name demo demo-2").splitlines() == [
         "demo-2 | [ 9.1] streambn-install[7]: done",
         "demo-2 | '[ 9.5] streambn[8]: \\x1b[2Jrow'",

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import pytest
 from click.testing import CliRunner
 
-from streambn.cli.aws import run_aws
+from streambn.cli.aws.group import run_aws
 from streambn.errors import NameMatchError, ParameterError
 from streambn.infra.iam import build_node_policy
 from streambn.infra.user_data import render_user_data
@@ -51,7 +51,7 @@ from tests.infra.deployments import SPECIAL_TEXT, build_deployment, decode_confi
     ],
 )
 def test_invalid_options_fail_before_any_aws_call(options, message, monkeypatch):
-    monkeypatch.setattr("streambn.cli.aws_up.AwsRegion", None)
+    monkeypatch.setattr("streambn.cli.aws.up.AwsRegion", None)
     with pytest.raises((NameMatchError, ParameterError), match=re.escape(message)):
         CliRunner().invoke(run_aws, ["up", "asia", "--name=demo", "--sites=2", *options], catch_exceptions=False)
 

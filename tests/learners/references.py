@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from hypothesis import strategies as st
 
-from streambn.learners.schema import NumericColumn
+from streambn.learners.schema.definition import NumericColumn
 
 _CELL_STRATEGIES = [
     st.sampled_from(["red", "Red ", "green", "blue", None]),

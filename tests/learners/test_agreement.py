@@ -8,10 +8,10 @@ import pytest
 from streambn.errors import ParameterError
 from streambn.learners.errors import SchemaError, TrainingError
 from streambn.learners.in_process import InProcessChannel, build_fragments
-from streambn.learners.options import TableOptions
+from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.registry import create_learner
-from streambn.learners.rounds import Rounds
-from streambn.learners.tables import convert_table
+from streambn.learners.schema.conversion import convert_table
+from streambn.learners.table_options import TableOptions
 from streambn.learners.training import run_training, train_classifier
 
 LABELS = [0, 1] * 100

@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from hypothesis.strategies import sampled_from
 
 from streambn.errors import ProtocolError
-from streambn.learners.codec import Message, decode_payload, encode_payload
+from streambn.learners.protocol.codec import Message, decode_payload, encode_payload
 from streambn.learners.transport.frames import PayloadLink, decode_frame
 
 

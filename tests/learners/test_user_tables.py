@@ -8,10 +8,10 @@ from sklearn.metrics import get_scorer
 from streambn.errors import ParameterError
 from streambn.learners.errors import SchemaError
 from streambn.learners.in_process import InProcessChannel
-from streambn.learners.options import TableOptions
+from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.registry import create_learner
-from streambn.learners.rounds import Rounds
-from streambn.learners.tables import convert_table
+from streambn.learners.schema.conversion import convert_table
+from streambn.learners.table_options import TableOptions
 from streambn.learners.training import run_training, train_classifier
 
 MATRIX = np.random.default_rng(0).normal(size=(60, 2))

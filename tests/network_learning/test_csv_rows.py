@@ -2,7 +2,7 @@ import pytest
 
 from streambn.network_learning import csv_rows
 from streambn.network_learning.columns import ColumnIndex
-from streambn.network_learning.options import LearnOptions
+from streambn.network_learning.learning_options import LearnOptions
 
 
 @pytest.mark.parametrize("position", [62, 63, 64, 400, 500])

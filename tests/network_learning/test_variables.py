@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streambn import VariableSettings, learn_network
 from streambn.errors import EventError, ParameterError
 from streambn.network_learning.kinds import ColumnKind
-from streambn.network_learning.options import LearnOptions
+from streambn.network_learning.learning_options import LearnOptions
 from streambn.network_learning.tokens import count_values
 from streambn.network_learning.variables import create_variables
 from streambn.networks.states import StateMatcher

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from streambn.errors import EventError
-from streambn.networks.bitsets import BitsetCounter
-from streambn.networks.counting import CellCounter, validate_codes
+from streambn.networks.counting.bitsets import BitsetCounter
+from streambn.networks.counting.cell_counter import CellCounter, validate_codes
 from streambn.networks.network import Network
 from tests.networks.generators import compute_cell_index, create_random_model
 

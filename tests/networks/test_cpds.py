@@ -5,7 +5,7 @@ import pytest
 
 from streambn.errors import NetworkError, ParameterError
 from streambn.model import Model, load_model
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.cpds import (
     compute_cpds,
     compute_empty_row_shares,

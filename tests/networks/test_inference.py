@@ -9,7 +9,7 @@ from pgmpy.inference import VariableElimination
 from streambn.errors import LimitError, QueryError
 from streambn.model import Model, load_model
 from streambn.networks.cpds import validate_cpds
-from streambn.networks.inference import InferenceEngine
+from streambn.networks.inference.elimination import InferenceEngine
 from streambn.networks.network import Network
 from tests.networks.generators import create_binary_network, create_random_cpds, create_random_model, enumerate_joint
 

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import pytest
 
 from streambn.model import load_network
-from streambn.networks import layout as layout_module
-from streambn.networks.drawing import draw_svg
-from streambn.networks.layout import compute_layout
+from streambn.networks.drawing import layout as layout_module
+from streambn.networks.drawing.layout import compute_layout
+from streambn.networks.drawing.svg import draw_svg
 from streambn.networks.network import Network
 from tests.networks.generators import create_binary_network, create_random_model
 

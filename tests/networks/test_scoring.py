@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from streambn import Network, load_model
-from streambn.networks.inference import InferenceEngine
+from streambn.networks.inference.elimination import InferenceEngine
+from streambn.networks.inference.scoring import PREDICTION_FLOOR, Scorer
 from streambn.networks.sampling import Sampler
-from streambn.networks.scoring import PREDICTION_FLOOR, Scorer
 from tests.networks.generators import create_random_model, enumerate_joint
 
 

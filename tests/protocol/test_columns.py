@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streambn.errors import ProtocolError
 from streambn.limits import MAX_SITE_EVENTS
-from streambn.protocol.columns import decode_indices, decode_values, encode_indices, encode_values
+from streambn.protocol.integer_codec import decode_indices, decode_values, encode_indices, encode_values
 
 
 def compress_planes(plane_count, planes):

@@ -6,9 +6,9 @@ import pytest
 from streambn import load_model
 from streambn.coordinator.settings import Settings
 from streambn.errors import ParameterError
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
+from streambn.networks.inference.scoring import Scorer
 from streambn.networks.sampling import Sampler
-from streambn.networks.scoring import Scorer
 from streambn.simulation.cluster import Cluster
 from streambn.simulation.in_process import simulate_in_process
 from streambn.simulation.scenario import Scenario

@@ -9,7 +9,7 @@ import pytest
 from streambn import load_model
 from streambn.coordinator.settings import Settings
 from streambn.counters.allocations import ALLOCATION_NAMES
-from streambn.networks.counting import CellCounter
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.sampling import Sampler
 from streambn.queries import QueryEngine
 from streambn.simulation.cluster import Cluster

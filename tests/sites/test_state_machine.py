@@ -164,14 +164,14 @@ def test_replace_applies_once(script):
 
 
 def test_sites_that_end_each_others_epochs_back_off_until_one_has_the_name(script):
-    site, rival = script.start_site("east"), script.start_site("east")
+    site, second_process = script.start_site("east"), script.start_site("east")
     for _ in range(2):
         site.exchange_frame()
-        script.send_frame(rival.route, rival.outbox[0])
+        script.send_frame(second_process.route, second_process.outbox[0])
         site.exchange_frame()
     assert site.outbox == []
     assert 0 < site.machine.get_deadline() <= 2
-    rival.exchange_frames()
+    second_process.exchange_frames()
     script.now = site.machine.get_deadline()
     site.run_timer()
     with pytest.raises(ProtocolError, match="belongs to another site"):

@@ -21,12 +21,12 @@ from streambn.learners.avt.model import (
 )
 from streambn.learners.avt.taxonomy import Taxonomy, learn_taxonomy
 from streambn.learners.avt.taxonomy_file import read_taxonomies
-from streambn.learners.codec import Message
-from streambn.learners.fragment import Fragment
 from streambn.learners.learner import Handler, Learner
-from streambn.learners.naive_bayes import CountValues, NaiveBayesHandler, NaiveBayesLearner, NaiveBayesOptions
-from streambn.learners.rounds import Rounds
-from streambn.learners.schema import Schema
+from streambn.learners.naive_bayes.learner import CountValues, NaiveBayesHandler, NaiveBayesLearner, NaiveBayesOptions
+from streambn.learners.protocol.codec import Message
+from streambn.learners.protocol.rounds import Rounds
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import Fragment
 from streambn.networks.network import IntArray
 from streambn.networks.states import fold_name
 

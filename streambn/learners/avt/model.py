@@ -10,9 +10,9 @@ from streambn.errors import format_names, format_suggestion, quote_text
 from streambn.learners.avt.cuts import Cut
 from streambn.learners.avt.taxonomy import ROOT, Taxonomy
 from streambn.learners.errors import SchemaError
-from streambn.learners.naive_bayes import NaiveBayes, NaiveBayesParameters
-from streambn.learners.schema import CategoricalColumn, Column, Schema
-from streambn.learners.values import get_value_key
+from streambn.learners.naive_bayes.learner import NaiveBayes, NaiveBayesParameters
+from streambn.learners.schema.definition import CategoricalColumn, Column, Schema
+from streambn.learners.schema.values import get_value_key
 from streambn.networks.network import FloatArray, IntArray
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from streambn.learners.fragment import ColumnPartition
 from streambn.learners.knn.search import Indices, Points
-from streambn.learners.schema import Schema
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import ColumnPartition
 from streambn.networks.network import FloatArray
 
 Codes = NDArray[np.int32]

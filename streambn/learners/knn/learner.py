@@ -6,7 +6,6 @@ import numpy as np
 from msgspec import Meta
 
 from streambn.learners.errors import TrainingError
-from streambn.learners.fragment import Fragment
 from streambn.learners.knn.embedding import Embedding, index_points
 from streambn.learners.knn.model import KnnParameters, NearestNeighbors
 from streambn.learners.knn.worker import (
@@ -18,8 +17,9 @@ from streambn.learners.knn.worker import (
     SelectPrototypes,
 )
 from streambn.learners.learner import Handler, Learner, LearnerOptions
-from streambn.learners.rounds import Rounds
-from streambn.learners.schema import Schema
+from streambn.learners.protocol.rounds import Rounds
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import Fragment
 
 _VOTING_SELECTIONS = (*NON_REDUCING_SELECTIONS, "drop3")
 
@@ -34,8 +34,8 @@ class KnnOptions(LearnerOptions, frozen=True):
     def __post_init__(self) -> None:
         if self.neighbors > 1 and self.selection not in _VOTING_SELECTIONS:
             raise ValueError(
-                f"--selection {self.selection} keeps only the rows that one neighbour needs. With --neighbors "
-                f"{self.neighbors}, set --selection to one of {', '.join(_VOTING_SELECTIONS)}"
+                f"`selection={self.selection}` keeps only the rows that one neighbour needs. With "
+                f"`neighbors={self.neighbors}`, set `selection=` to one of {', '.join(_VOTING_SELECTIONS)}"
             )
 
 
@@ -74,8 +74,8 @@ class KnnLearner(Learner[KnnOptions]):
             request = ExtendPrototypes(numbers[new_rows], codes[new_rows], class_counts.argmax(axis=1))
         if not known_indices:
             raise TrainingError(
-                f"--selection {options.selection} removed every row, because each is outvoted by its nearest "
-                "neighbours at its site. Use --selection fcnn or none."
+                f"`selection={options.selection}` removed every row, because each is outvoted by its nearest "
+                "neighbours at its site. Use `selection=fcnn` or none."
             )
         rounds.details["prototype_count"] = len(known_indices)
         numbers, codes = np.concatenate(number_batches), np.concatenate(code_batches)

@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streambn.learners.fragment import Features
 from streambn.learners.knn.embedding import Embedding
 from streambn.learners.knn.search import Indices, Points, find_neighbors
 from streambn.learners.model import ProbabilisticClassifier
+from streambn.learners.schema.fragment import Features
 from streambn.networks.network import MISSING_CODE, FloatArray, IntArray
 
 _MAX_BATCH_CELL_COUNT = 2**22

@@ -5,14 +5,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from streambn.learners.codec import Message
-from streambn.learners.fragment import Fragment
 from streambn.learners.knn.condensing import Assignment, condense_cnn, condense_fcnn
 from streambn.learners.knn.drop3 import reduce_drop3
 from streambn.learners.knn.editing import edit_enn, reduce_icf
 from streambn.learners.knn.embedding import Embedding, index_points
 from streambn.learners.knn.search import Indices, find_neighbors
 from streambn.learners.learner import Handler
+from streambn.learners.protocol.codec import Message
+from streambn.learners.schema.fragment import Fragment
 from streambn.networks.network import FloatArray, IntArray
 
 Selection = Literal["fcnn", "cnn", "enn", "repeated-enn", "enn-cnn", "enn-fcnn", "drop3", "icf", "none"]

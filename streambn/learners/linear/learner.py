@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from streambn.errors import format_names
 from streambn.learners.errors import TrainingError
-from streambn.learners.fragment import Fragment
 from streambn.learners.learner import Handler, Learner
 from streambn.learners.linear import messages, proposals, sampling
 from streambn.learners.linear.boxes import run_bounding_boxes
@@ -13,8 +12,9 @@ from streambn.learners.linear.model import LinearClassifier, LinearParameters
 from streambn.learners.linear.search import LinearOptions, ProtocolName, Search
 from streambn.learners.linear.space import FeatureSpace
 from streambn.learners.linear.worker import LinearHandler
-from streambn.learners.rounds import Rounds
-from streambn.learners.schema import CategoricalColumn, Schema
+from streambn.learners.protocol.rounds import Rounds
+from streambn.learners.schema.definition import CategoricalColumn, Schema
+from streambn.learners.schema.fragment import Fragment
 from streambn.limits import check_limit
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class LinearLearner(Learner[LinearOptions]):
                 cause = "The sites' classifiers disagree"
             else:
                 cause = f"The search ended after {search.iteration_count} iterations"
-            message = "%s. The best classifier found has a training error of %.4g, above --epsilon %g."
+            message = "%s. The best classifier found has a training error of %.4g, above `epsilon=%g`."
             logger.warning(message, cause, training_error, search.epsilon)
         return LinearClassifier(schema, LinearParameters(search.best_hypothesis))
 
@@ -95,16 +95,16 @@ def _check_schema(protocol: ProtocolName, schema: Schema) -> None:
         return
     column_count = _REQUIRED_COLUMN_COUNTS[protocol]
     categorical_names = [column.name for column in schema.columns if isinstance(column, CategoricalColumn)]
-    advice = "Leave columns out with --exclude, or use --protocol weights."
+    advice = "Leave columns out with `exclude=`, or use `protocol=weights`."
     if schema.class_count > 2:
-        problem, advice = f"two classes, but there are {schema.class_count}", "Use --protocol weights."
+        problem, advice = f"two classes, but there are {schema.class_count}", "Use `protocol=weights`."
     elif categorical_names:
         problem = f"numeric columns, but these are categorical: {format_names(categorical_names)}"
     elif column_count not in (None, len(schema.columns)):
         problem = f"a column count of {column_count} besides the target, but it is {len(schema.columns)}"
     else:
         return
-    raise TrainingError(f"--protocol {protocol} requires {problem}. {advice}")
+    raise TrainingError(f"`protocol={protocol}` requires {problem}. {advice}")
 
 
 LEARNER = LinearLearner

@@ -1,8 +1,8 @@
 """The requests and replies of the linear protocols."""
 
-from streambn.learners.codec import Message
 from streambn.learners.linear.model import Box, Hyperplanes
 from streambn.learners.linear.space import Rows
+from streambn.learners.protocol.codec import Message
 from streambn.networks.network import FloatArray, IntArray
 
 

@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streambn.learners.fragment import Features
 from streambn.learners.linear.space import FeatureSpace
 from streambn.learners.model import Classifier
+from streambn.learners.schema.fragment import Features
 from streambn.networks.network import FloatArray, IntArray
 
 _MAX_BATCH_SCORES = 2**17
@@ -35,8 +35,8 @@ class Hyperplanes(Struct, frozen=True, forbid_unknown_fields=True, tag_field="ki
             choices = _select_winners(np.sign(scores) @ incidence, confidences)
             if voter_count > 1:
                 shape = -1, voter_count, space.class_count
-                ballots = identity[choices].reshape(shape)
-                choices = _select_winners(ballots.sum(axis=1), (ballots * confidences.reshape(shape)).sum(axis=1))
+                votes = identity[choices].reshape(shape)
+                choices = _select_winners(votes.sum(axis=1), (votes * confidences.reshape(shape)).sum(axis=1))
             labels[batch] = choices
         return labels
 

@@ -6,12 +6,12 @@ from typing import Annotated, Literal, TypeVar
 import numpy as np
 from msgspec import Meta
 
-from streambn.learners.codec import Message
 from streambn.learners.learner import LearnerOptions
 from streambn.learners.linear.messages import CountErrors, DrawSample, Errors, Sample
 from streambn.learners.linear.model import Box, Hyperplanes, Hypothesis, create_constant_hypothesis
 from streambn.learners.linear.space import FeatureSpace
-from streambn.learners.rounds import Rounds
+from streambn.learners.protocol.codec import Message
+from streambn.learners.protocol.rounds import Rounds
 from streambn.networks.network import IntArray
 
 ProtocolName = Literal[

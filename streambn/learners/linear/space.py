@@ -8,8 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from streambn.extras import import_extra
-from streambn.learners.fragment import ColumnPartition
-from streambn.learners.schema import Schema
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import ColumnPartition
 from streambn.networks.network import MISSING_CODE, FloatArray, IntArray
 
 Mask = NDArray[np.bool_]

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from streambn.learners.codec import Message
-from streambn.learners.fragment import Fragment
 from streambn.learners.learner import Handler
 from streambn.learners.linear import messages
 from streambn.learners.linear.model import Box, Hypothesis
@@ -13,6 +11,8 @@ from streambn.learners.linear.plane import compute_extents, find_median_directio
 from streambn.learners.linear.pool import RowPool
 from streambn.learners.linear.space import FeatureSpace, Rows
 from streambn.learners.linear.weights import RowWeights
+from streambn.learners.protocol.codec import Message
+from streambn.learners.schema.fragment import Fragment
 from streambn.networks.network import IntArray
 
 

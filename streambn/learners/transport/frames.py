@@ -7,7 +7,7 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta, Struct, msgpack
 
 from streambn.errors import ProtocolError
-from streambn.learners.codec import MAX_PAYLOAD_BYTES, decode_value
+from streambn.learners.protocol.codec import MAX_PAYLOAD_BYTES, decode_value
 
 PROTOCOL_VERSION = 1
 # Both ends send a heartbeat at this interval. They measure silence by counting their own intervals, so that a

@@ -16,14 +16,14 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from streambn.errors import StreambnError, quote_text
-from streambn.events.options import ReadOptions
 from streambn.learners.errors import TrainingError
-from streambn.learners.rounds import Rounds
+from streambn.learners.protocol.rounds import Rounds
+from streambn.learners.schema.table_files import read_table
 from streambn.learners.session import WorkerSession
-from streambn.learners.table_files import read_table
 from streambn.learners.transport.driver import SocketChannel
 from streambn.learners.transport.worker import Worker
 from streambn.protocol.keys import KeyDirectory
+from streambn.tables.read_options import ReadOptions
 
 logger = logging.getLogger(__name__)
 

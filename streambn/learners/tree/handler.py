@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streambn.learners.codec import Message
-from streambn.learners.fragment import Fragment
 from streambn.learners.learner import Handler
+from streambn.learners.protocol.codec import Message
+from streambn.learners.schema.fragment import Fragment
 from streambn.learners.tree.splits import NO_COLUMN, NO_THRESHOLD, compute_branch_offsets, find_branches, sum_by_key
 from streambn.networks.network import IntArray
 

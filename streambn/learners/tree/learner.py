@@ -5,10 +5,10 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from streambn.learners.fragment import Fragment
 from streambn.learners.learner import Handler, Learner, LearnerOptions
-from streambn.learners.rounds import Rounds
-from streambn.learners.schema import Schema
+from streambn.learners.protocol.rounds import Rounds
+from streambn.learners.schema.definition import Schema
+from streambn.learners.schema.fragment import Fragment
 from streambn.learners.tree.handler import Branches, CountLevel, FetchBranches, LevelCounts, Splits, TreeHandler
 from streambn.learners.tree.level import Level
 from streambn.learners.tree.model import DecisionTree, TreeParameters

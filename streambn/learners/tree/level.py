@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streambn.learners.schema import NumericColumn, Schema
+from streambn.learners.schema.definition import NumericColumn, Schema
 from streambn.learners.tree.handler import LevelCounts
 from streambn.learners.tree.splits import NO_COLUMN, NO_THRESHOLD, compute_branch_offsets, find_branches, sum_by_key
 from streambn.networks.network import FloatArray, IntArray

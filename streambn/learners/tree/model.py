@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from streambn.learners.fragment import Features
 from streambn.learners.model import ProbabilisticClassifier
-from streambn.learners.schema import NumericColumn
+from streambn.learners.schema.definition import NumericColumn
+from streambn.learners.schema.fragment import Features
 from streambn.learners.tree.splits import NO_COLUMN, NO_THRESHOLD, compute_branch_offsets, find_branches
 from streambn.networks.network import MISSING_CODE, FloatArray, IntArray
 

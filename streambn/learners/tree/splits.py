@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streambn.learners.schema import NumericColumn, Schema
+from streambn.learners.schema.definition import NumericColumn, Schema
 from streambn.networks.network import IntArray
 
 NO_COLUMN = -1

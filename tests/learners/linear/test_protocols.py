@@ -9,7 +9,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from benchmarks.classifiers.linear_data import create_sites
 from streambn.learners.linear.messages import SentRows
-from streambn.learners.rounds import Rounds
+from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.training import train_classifier
 
 SEEDS = st.integers(0, 2**16)

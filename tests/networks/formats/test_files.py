@@ -12,7 +12,7 @@ from streambn.errors import LimitError, NetworkError
 from streambn.networks.formats import files
 from streambn.networks.formats.files import check_network_output_path, read_network_file, write_network_file
 from streambn.networks.network import Network
-from streambn.networks.settings import VariableSettings
+from streambn.networks.variable_settings import VariableSettings
 from tests.networks.formats.samples import EXTENSIONS, WEATHER, WEATHER_CPDS
 from tests.networks.generators import create_random_cpds
 

@@ -1,0 +1,1 @@
+"""State codes to cell indices and counts."""

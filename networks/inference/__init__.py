@@ -1,0 +1,1 @@
+"""Exact inference: queries, and scores and predictions for batches of events."""

@@ -1,0 +1,1 @@
+"""`streambn aws` and its subcommands."""

@@ -1,0 +1,1 @@
+"""`streambn classifier` and its subcommands."""

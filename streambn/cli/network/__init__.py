@@ -1,0 +1,1 @@
+"""`streambn network` and its subcommands."""

@@ -1,0 +1,76 @@
+"""`streambn network learn`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streambn.cli.common.options import add_json_option, add_source_options, create_columns_option
+from streambn.cli.common.output import format_count, print_json
+from streambn.network_learning.learning_options import (
+    DEFAULT_BINS,
+    DEFAULT_MAX_STATES,
+    DEFAULT_SAMPLE_SIZE,
+    LearnOptions,
+)
+from streambn.networks.structure_learning import STRUCTURES
+from streambn.tables.read_options import ReadOptions
+
+
+@click.command("learn")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--output", "-o", required=True, type=Path, metavar="FILE.toml", help="The network file to write.")
+@click.option("--target", metavar="COLUMN", help="The column to be predicted.")
+@click.option(
+    "--structure",
+    type=click.Choice(STRUCTURES, case_sensitive=False),
+    show_default="tan with --target, else chow-liu",
+    help="How the arcs are chosen. hill-climb needs pgmpy.",
+)
+@create_columns_option("--include", "Use only these columns, even if they look constant or like identifiers.")
+@create_columns_option("--exclude", "Ignore these columns.")
+@create_columns_option("--categorical", "Make states of these columns' values, such as zip codes, instead of bins.")
+@click.option("--max-states", default=DEFAULT_MAX_STATES, help="How many of a column's values become states.")
+@click.option("--bins", default=DEFAULT_BINS, help="The maximum number of bins for a numeric column.")
+@click.option("--timezone", metavar="NAME", show_default="UTC", help="The time zone of hours, weekdays and months.")
+@click.option(
+    "--sample-size",
+    type=int,
+    show_default=f"{DEFAULT_SAMPLE_SIZE:,}, or fewer for a very wide table",
+    help="The number of rows to sample.",
+)
+@click.option("--seed", default=0, help="The seed of the sample.")
+@add_source_options
+@add_json_option
+def run_learn(
+    sources: tuple[str, ...],
+    output: Path,
+    format: str | None,
+    encoding: str,
+    unobserved: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Learn a network's variables, states and arcs from raw events.
+
+    Each SOURCE is a file, a directory, an s3:// URL, or - for standard input. The output has no CPDs: review it, then
+    pass it to `streambn fit` or `streambn coordinator`.
+    """
+    from streambn.network_learning.draft import describe_omissions
+    from streambn.network_learning.learning import learn_draft
+
+    draft = learn_draft(sources, LearnOptions(**options), ReadOptions(format, encoding, unobserved), output)
+    counts = {
+        "variable": draft.network.variable_count,
+        "arc": sum(map(len, draft.network.parent_indices)),
+        "cell": draft.network.cell_count,
+    }
+    if as_json:
+        counts |= {"row": draft.row_count, "sampled_row": draft.sampled_row_count}
+        sizes = {f"{noun}_count": count for noun, count in counts.items()}
+        print_json(sizes | {"structure": draft.structure, "left_out": draft.omissions})
+        return
+    for line in describe_omissions(draft.omissions):
+        click.echo(line)
+    summary = ", ".join(format_count(count, noun) for noun, count in counts.items())
+    click.echo(f"Wrote {output} from {draft.sampled_row_count:,} of {format_count(draft.row_count, 'row')}: {summary}.")

@@ -1,1 +1,0 @@
-"""Byte sources of events."""

@@ -1,0 +1,1 @@
+"""The messages between a driver and its workers, and their metered rounds."""

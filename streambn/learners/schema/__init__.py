@@ -1,0 +1,1 @@
+"""Raw tables, the schema that interprets their columns, and rows encoded against it."""

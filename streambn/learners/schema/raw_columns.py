@@ -1,0 +1,169 @@
+"""One column of a raw table, before a schema says whether it is numeric or categorical."""
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streambn.learners.schema.values import MAX_MAGNITUDE, NONE_KEY, ValueKey, get_value_key
+from streambn.networks.network import FloatArray
+
+Flags: TypeAlias = NDArray[np.bool_]
+
+_PLAIN_NUMBERS = re.compile(r"[0-9.eE+\- \0]*")
+_PROBE_COUNT = 256
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """Row i has the text `tokens[indices[i]]`, or is null if the index is -1. Tokens may be unused.
+
+    `has_string_type` says that the source has types, unlike CSV, and gave strings.
+    """
+
+    indices: NDArray[np.signedinteger[Any]]
+    tokens: Sequence[str]
+    has_string_type: bool = False
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @cached_property
+    def keys(self) -> list[ValueKey | None]:
+        return list(map(get_value_key, self.tokens))
+
+    @cached_property
+    def token_counts(self) -> NDArray[np.int64]:
+        return np.bincount(self.indices + np.int64(1), minlength=len(self.tokens) + 1)[1:]
+
+    @cached_property
+    def parsed_tokens(self) -> tuple[FloatArray, Flags]:
+        """Each token's number or else NaN, and whether it is text. A final entry stands for null."""
+        numbers = _parse_plain_numbers(self.tokens)
+        if numbers is not None:
+            return np.append(numbers, np.nan), np.zeros(len(numbers) + 1, np.bool_)
+        keys = [*self.keys, None]
+        numbers = np.array([float(key) if isinstance(key, Decimal) else math.nan for key in keys])
+        numbers[np.abs(numbers) > MAX_MAGNITUDE] = np.nan
+        return numbers, np.isnan(numbers) & np.array([key is not None and key != NONE_KEY for key in keys])
+
+    def get_numbers(self) -> FloatArray:
+        """Return each row's number, or NaN."""
+        return self.parsed_tokens[0].take(self.indices)
+
+    def find_text_rows(self) -> NDArray[np.intp]:
+        """Return the indices of the rows that are neither a number nor missing."""
+        is_text = self.parsed_tokens[1]
+        return np.flatnonzero(is_text.take(self.indices) if is_text.any() else ())
+
+    def measure_data(self) -> int:
+        """Return the length of the text, with a separator after each cell."""
+        return len(self) + int(self.token_counts @ np.array(list(map(len, self.tokens)), np.int64))
+
+    def factorize(self) -> "TextColumn":
+        return self
+
+    def select_rows(self, rows: Any) -> "TextColumn":
+        return TextColumn(self.indices[rows], self.tokens, self.has_string_type)
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """Numbers within `MAX_MAGNITUDE`, and NaN for a missing cell.
+
+    `spellings` has the source's text, in blocks joined by NUL, in case the column turns out to hold ids or categories.
+    """
+
+    numbers: NDArray[Any]
+    spellings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def get_numbers(self) -> FloatArray:
+        return self.numbers.astype(np.float64, copy=False)
+
+    def find_text_rows(self) -> NDArray[np.intp]:
+        return np.empty(0, np.intp)
+
+    def measure_data(self) -> int:
+        return sum(len(text) + 1 for text in self.spellings) or self.numbers.nbytes
+
+    def factorize(self) -> TextColumn:
+        if self.spellings:
+            return factorize_tokens("\0".join(self.spellings).split("\0"))
+        numbers, indices = np.unique(self.numbers, return_inverse=True)
+        return TextColumn(indices, list(map(str, numbers.tolist())))
+
+    def select_rows(self, rows: Any) -> "NumberColumn | TextColumn":
+        return self.factorize().select_rows(rows) if self.spellings else NumberColumn(self.numbers[rows])
+
+
+TableColumn: TypeAlias = TextColumn | NumberColumn
+
+
+def create_null_column(row_count: int) -> TextColumn:
+    return TextColumn(np.full(row_count, -1, np.int8), ())
+
+
+def factorize_tokens(tokens: Sequence[str]) -> TextColumn:
+    indices_by_token = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
+    indices = map(indices_by_token.__getitem__, tokens)
+    if len(indices_by_token) <= np.iinfo(np.int8).max:
+        return TextColumn(np.frombuffer(bytes(indices), np.int8), list(indices_by_token))
+    return TextColumn(np.fromiter(indices, np.int32, len(tokens)), list(indices_by_token))
+
+
+def convert_tokens(tokens: Sequence[str]) -> TableColumn:
+    """Return `tokens` as a column. Mostly distinct numbers are not factorized, which would cost time and memory."""
+    if 2 * len(set(tokens[:_PROBE_COUNT])) > _PROBE_COUNT and (numbers := _parse_plain_numbers(tokens)) is not None:
+        return NumberColumn(numbers, ("\0".join(tokens),))
+    return factorize_tokens(tokens)
+
+
+def convert_numbers(numbers: NDArray[Any]) -> TableColumn:
+    """Return an array of integers or floats as a column."""
+    column = NumberColumn(numbers)
+    if numbers.dtype.kind != "f":
+        return column
+    if numbers.dtype.itemsize < 8:
+        # A float32 of 0.1 must match the text 0.1 at another site, and a plain cast gives 0.10000000149.
+        distinct_numbers, indices = np.unique(numbers, return_inverse=True)
+        return convert_numbers(distinct_numbers.astype(str).astype(np.float64)[indices])
+    magnitude = max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0))
+    return column.factorize() if magnitude > MAX_MAGNITUDE else column
+
+
+def concatenate_columns(parts: Sequence[TableColumn]) -> TableColumn:
+    if len(parts) <= 1:
+        return parts[0] if parts else create_null_column(0)
+    number_parts = [part for part in parts if isinstance(part, NumberColumn)]
+    if len(number_parts) == len(parts) and len({(bool(p.spellings), p.numbers.dtype) for p in number_parts}) == 1:
+        spellings = tuple(text for part in number_parts for text in part.spellings)
+        return NumberColumn(np.concatenate([part.numbers for part in number_parts]), spellings)
+    indices_by_token: dict[str, int] = {}
+    index_parts = []
+    for part in (part.factorize() for part in parts):
+        translation = [indices_by_token.setdefault(token, len(indices_by_token)) for token in part.tokens]
+        index_parts.append(np.array([*translation, -1], np.int32).take(part.indices))
+    has_string_type = any(isinstance(part, TextColumn) and part.has_string_type for part in parts)
+    return TextColumn(np.concatenate(index_parts), list(indices_by_token), has_string_type)
+
+
+def _parse_plain_numbers(tokens: Sequence[str]) -> FloatArray | None:
+    """Return the numbers if each token is one or is a common spelling of a missing cell. This is only a fast path."""
+    for has_gaps in (False, True):
+        texts = [token for token in tokens if token not in ("", "?", "NA")] if has_gaps else tokens
+        if _PLAIN_NUMBERS.fullmatch("\0".join(texts)):
+            with suppress(ValueError):
+                values = ["nan" if token in ("", "?", "NA") else token for token in tokens] if has_gaps else tokens
+                numbers = np.fromiter(map(float, values), np.float64, len(tokens))
+                return None if (np.abs(numbers) > MAX_MAGNITUDE).any() else numbers
+    return None

@@ -1,0 +1,1 @@
+"""Bytes to rows, and rows to files. Nothing here knows of networks."""

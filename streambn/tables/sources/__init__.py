@@ -1,0 +1,1 @@
+"""Byte sources: files, S3 objects, pipes and Kafka topics."""

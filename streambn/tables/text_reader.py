@@ -1,0 +1,288 @@
+"""Cutting of a text source into chunks of whole records."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64
+
+from streambn.errors import SourceError
+from streambn.events.batches import EncodedRows
+from streambn.events.csv_header import HeaderFinder
+from streambn.events.csv_parser import CsvParser
+from streambn.events.encoder import EventEncoder
+from streambn.events.json_parser import JsonParser
+from streambn.events.token_table import TokenTable
+from streambn.limits import MAX_RECORD_BYTES
+from streambn.tables.parsers import ChunkParser
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.rows import RejectedRow, Rows
+from streambn.tables.sources.files import RewrittenFileError
+from streambn.tables.sources.text import ByteSource, TextSource, UndecodableTextError
+from streambn.tables.tracking.positions import Cursor, Position
+
+logger = logging.getLogger(__name__)
+
+_SHOWN_RECORD_SIZE = 1024
+
+
+@dataclass
+class ReadContext:
+    """What the readers of one run share."""
+
+    encoder: EventEncoder
+    options: ReadOptions
+
+    @cached_property
+    def token_table(self) -> TokenTable:
+        return TokenTable(self.encoder)
+
+    def create_json_parser(self, source: str) -> JsonParser:
+        return JsonParser(self.encoder, source)
+
+    def read_parquet_rows(
+        self, file: Any, source: str, skipped_row_count: int = 0, row_groups: range | None = None
+    ) -> Iterator[Rows]:
+        from streambn.events.parquet_rows import read_parquet_rows
+
+        return read_parquet_rows(self.encoder, file, source, skipped_row_count, row_groups)
+
+
+class TextReader:
+    """Reads CSV or JSON Lines.
+
+    Whenever it yields, `cursor` has received exactly the bytes of the rows yielded so far. Rows up to `start` are
+    skipped. `is_idle` says that the last `read_chunk` found no new bytes. With a `parser`, `source` starts below the
+    header, and lines are numbered from there.
+    """
+
+    def __init__(
+        self,
+        context: ReadContext,
+        source: ByteSource,
+        name: str,
+        text_format: str | None,
+        cursor: Cursor | None = None,
+        start: Position | None = None,
+        parser: ChunkParser | None = None,
+    ) -> None:
+        self.is_idle = False
+        self.warns_if_empty = True
+        self._context = context
+        self._text = TextSource(source, context.options.encoding)
+        self._name = name
+        self._format = text_format
+        self._cursor = cursor
+        self._start = start
+        self._checks_keys = start is None and parser is None
+        self._header_finder = HeaderFinder(context.encoder, name, prefers_tab=text_format == "tsv")
+        self.parser = parser
+        self._byte_count = 0
+        self.line_count = 0
+        self._pending_lines = b""
+        self._partial_line = bytearray()
+        self._is_discarding_line = False
+        self._has_warned = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self._text.is_finished
+
+    @property
+    def has_all_variables(self) -> bool:
+        """Whether the header, or the JSON keys so far, cover the required variables."""
+        if isinstance(self.parser, JsonParser):
+            return not self.parser.dict_encoder.unseen_variables
+        return self.parser is not None
+
+    @property
+    def has_uncounted_line(self) -> bool:
+        """Whether a last line waits for its line break, and `start` does not cover it."""
+        is_counted = self._start and self._byte_count + len(self._partial_line) <= self._start.byte_count
+        return bool(self._partial_line.strip()) and not is_counted
+
+    @property
+    def is_past_start(self) -> bool:
+        return self._start is None
+
+    @property
+    def is_between_records(self) -> bool:
+        """Whether all the text so far is consumed, so that the meaning of further lines depends only on the header."""
+        is_inside_record = self._pending_lines or self._partial_line or self._is_discarding_line
+        return self.parser is not None and self.is_past_start and not is_inside_record
+
+    def skip_records(self, has_more_text: Callable[[], bool], line_count: int) -> int:
+        """Consume `line_count` lines that another reader has parsed, and return their checksum."""
+        text_hash = xxh3_64()
+        while has_more_text() and (text := self._text.read_chunk()):
+            text_hash.update(text)
+            self._consume_bytes(text, 0)
+        self.line_count += line_count
+        self._checks_keys = False
+        return text_hash.intdigest()
+
+    def read_chunk(self) -> Iterator[Rows]:
+        """Read once from the source, without blocking, and yield the rows that this completes."""
+        try:
+            text = self._text.read_chunk()
+        except UndecodableTextError as error:
+            line = self.line_count + self._pending_lines.count(b"\n") + 1
+            raise SourceError(f"{self._name}, line {line}: {error}") from None
+        self.is_idle = not text
+        if text:
+            yield from self._add_text(text)
+        elif self.is_finished:
+            yield from self._finish_text()
+        elif not self._has_warned and (problem := self._describe_absent_variables()):
+            self._has_warned = True
+            logger.warning("%s Later lines may resolve this.", problem)
+
+    def abandon_source(self) -> Iterator[Rows]:
+        """Yield the buffered rows of a source that cannot be read again."""
+        yield from self._parse_lines(b"", is_final=True)
+        if self._partial_line.strip():
+            yield self._reject_line(self._partial_line, "Reading stopped before the end of this line.")
+
+    def _finish_text(self) -> Iterator[Rows]:
+        if self._partial_line:
+            yield from self._parse_lines(bytes(self._partial_line) + b"\n", is_final=True, is_terminated=False)
+        else:
+            yield from self._parse_lines(b"", is_final=True)
+        if problem := self._describe_absent_variables():
+            if self.parser is None or not self._context.options.follow:
+                raise SourceError(problem)
+        elif self.parser is None and self.warns_if_empty:
+            logger.warning("%s is empty.", self._name)
+
+    def _describe_absent_variables(self) -> str | None:
+        if self.parser is None:
+            return str(self._header_finder.create_error()) if self._header_finder.titles else None
+        if isinstance(self.parser, JsonParser) and self._checks_keys:
+            reason = self.parser.describe_absent_keys()
+            return reason and f"{self._name}: {reason}"
+        return None
+
+    def _add_text(self, text: bytes) -> Iterator[Rows]:
+        first_line_size = text.find(b"\n") if b"\n" in text else len(text)
+        if self._is_discarding_line or len(self._partial_line) + first_line_size > MAX_RECORD_BYTES:
+            yield from self._discard_long_line(text[: first_line_size + 1])
+            text = text[first_line_size + 1 :]
+        end = text.rfind(b"\n") + 1
+        if end:
+            lines = b"".join((self._partial_line, memoryview(text)[:end]))
+            self._partial_line = bytearray(text[end:])
+            yield from self._parse_lines(lines, is_final=False)
+        else:
+            self._partial_line += text
+
+    def _discard_long_line(self, text: bytes) -> Iterator[Rows]:
+        """Reject the line as soon as it is too long, since its end may never come."""
+        yield from self._parse_lines(b"", is_final=True)
+        reason = f"The line is longer than the limit of {MAX_RECORD_BYTES:,} bytes for one record."
+        text = bytes(self._partial_line) + text
+        if self.parser is None:
+            if not self._starts_json_lines(text.decode(errors="replace")):
+                raise SourceError(f"{self._name}, line {self.line_count + 1}: {reason}")
+            self._set_parser(JsonParser(self._context.encoder, self._name))
+        rows = self._reject_line(text[:_SHOWN_RECORD_SIZE], reason)
+        if self._is_discarding_line or (self._start and self._byte_count < self._start.byte_count):
+            rows.rejected_rows.clear()
+        self._partial_line.clear()
+        self._is_discarding_line = not text.endswith(b"\n")
+        if self._start and self._start.byte_count <= self._byte_count + len(text):
+            self._start = None
+        self._consume_bytes(text, text.count(b"\n"))
+        yield rows
+
+    def _parse_lines(self, lines: bytes, is_final: bool, is_terminated: bool = True) -> Iterator[Rows]:
+        """Parse whole lines. Unless `is_terminated`, the last line break is not the source's own."""
+        lines, self._pending_lines = self._pending_lines + lines, b""
+        if self.parser is None:
+            lines = self._read_header(lines, is_terminated)
+        if self._start and lines:
+            lines = yield from self._skip_counted_lines(lines, self._start, is_terminated)
+        while self.parser and lines:
+            parsed = self.parser.parse_chunk(lines, self.line_count + 1, is_final)
+            if not parsed.byte_count:
+                self._pending_lines = lines
+                return
+            consumed_lines, lines = lines[: parsed.byte_count], lines[parsed.byte_count :]
+            ends_inside_line = not is_terminated and not lines
+            self._consume_bytes(consumed_lines[:-1] if ends_inside_line else consumed_lines, parsed.line_count)
+            if self._cursor:
+                self._cursor.ends_in_event = ends_inside_line and self._is_last_record_event(parsed.rows)
+            yield parsed.rows
+
+    @staticmethod
+    def _is_last_record_event(rows: Rows) -> bool:
+        return len(rows.lines) > 0 and all(row.line < rows.lines[-1] for row in rows.rejected_rows)
+
+    def _read_header(self, lines: bytes, is_terminated: bool) -> bytes:
+        """Consume lines until the parser is known, and return the remaining ones."""
+        context, finder = self._context, self._header_finder
+        start = 0
+        while self.parser is None and start < len(lines):
+            end = lines.index(b"\n", start)
+            text = lines[start:end].decode()
+            if self._starts_json_lines(text):
+                self._set_parser(JsonParser(context.encoder, self._name))
+                break
+            self._consume_bytes(lines[start : end + is_terminated], 1)
+            start = end + 1
+            if text and (header := finder.add_line(text, self.line_count)):
+                self._set_parser(CsvParser(context.encoder, context.token_table, self._name, header, finder.titles))
+        return lines[start:]
+
+    def _starts_json_lines(self, line: str) -> bool:
+        if self._format is None:
+            return not self._header_finder.titles and line.lstrip().startswith("{")
+        return self._format == "jsonl" and bool(line.strip())
+
+    def _set_parser(self, parser: ChunkParser) -> None:
+        self.parser = parser
+        if self._cursor:
+            self._cursor.header_size = self._byte_count
+
+    def _skip_counted_lines(self, lines: bytes, start: Position, is_terminated: bool) -> Generator[Rows, None, bytes]:
+        """Consume the lines that `start` covers, and return the others."""
+        counted_size = start.byte_count - self._byte_count
+        if counted_size > len(lines):
+            self._consume_bytes(lines, lines.count(b"\n"))
+            return b""
+        if self._cursor and self._cursor.compute_checksum(lines[:counted_size]) != start.checksum:
+            raise RewrittenFileError(f"{self._name} was overwritten while it was being read.")
+        self._start = None
+        line_start = lines.rfind(b"\n", 0, counted_size) + 1
+        self._consume_bytes(lines[:line_start], lines.count(b"\n", 0, line_start))
+        if line_start == counted_size:
+            return lines[line_start:]
+        # The last line was read before it had a line break. If it was invalid then and is longer now, it is read again.
+        line_end = lines.index(b"\n", counted_size)
+        if line_end > counted_size and not start.ends_in_event:
+            return lines[line_start:]
+        rows = self._reject_line(
+            lines[line_start:line_end],
+            f"The line was counted when it had only {counted_size - line_start} bytes and no line break, so the "
+            "rest of it is ignored. Use `follow=True` for a file that is being written.",
+        )
+        if line_end == counted_size:
+            rows.rejected_rows.clear()
+        has_line_break = is_terminated or line_end + 1 < len(lines)
+        self._consume_bytes(lines[line_start : line_end + has_line_break], 1)
+        if self._cursor:
+            self._cursor.ends_in_event = start.ends_in_event and not has_line_break
+        yield rows
+        return lines[line_end + 1 :]
+
+    def _consume_bytes(self, data: bytes, line_count: int) -> None:
+        self._byte_count += len(data)
+        self.line_count += line_count
+        if self._cursor:
+            self._cursor.add_bytes(data)
+
+    def _reject_line(self, record: bytes | bytearray, reason: str) -> Rows:
+        rejected_row = RejectedRow(self._name, self.line_count + 1, record.decode(errors="replace"), reason)
+        return EncodedRows(np.empty(0, dtype=np.int64), [rejected_row], codes=self._context.encoder.unpack_codes(b""))
