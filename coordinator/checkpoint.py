@@ -44,6 +44,7 @@ class _StoredRecord(Struct, omit_defaults=True):
     levels: bytes
     has_failed: bool = False
     weighted: _StoredWeightedCounts | None = None
+    held_file_count: int = 0
 
 
 def _pack_weighted_counts(weighted: WeightedCounts) -> _StoredWeightedCounts:
@@ -90,6 +91,7 @@ class CoordinatorStore:
                 stored.is_retired,
                 stored.partitions,
                 stored.has_failed,
+                stored.held_file_count,
             )
 
     def read_removed_incarnations(self) -> list[int]:
@@ -147,6 +149,7 @@ class CoordinatorStore:
             record.share.levels.tobytes(),
             record.has_failed,
             _pack_weighted_counts(record.share.weighted) if record.share.weighted else None,
+            record.held_file_count,
         )
         return self._writer.submit(self._commit_changes, [("records", record.name, stored)])
 

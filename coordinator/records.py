@@ -35,6 +35,7 @@ class SiteRecord:
     partitions: frozenset[str] = frozenset()
     # An error stopped the site while it followed its sources. Its counts are exact, but later events are missing.
     has_failed: bool = False
+    held_file_count: int = 0
     # Not stored, so an open site is stale from a coordinator restart until its snapshot.
     report_time: float | None = None
     # The last report may have been created long before it arrived.
@@ -59,6 +60,7 @@ class SiteRecord:
             self.event_count,
             self.rejected_count,
             None if self.report_time is None else now - self.report_time,
+            self.held_file_count,
         )
 
 

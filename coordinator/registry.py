@@ -99,6 +99,7 @@ class Registry:
             rejected_count=report.rejected_count,
             share=share,
             partitions=hello.partitions,
+            held_file_count=report.held_file_count,
             report_time=now,
         )
         if previous:
@@ -142,6 +143,7 @@ class Registry:
         self.staleness_version += now >= record.get_stale_time()
         self.event_count += report.event_count - record.event_count
         record.event_count, record.rejected_count, record.report_time = report.event_count, report.rejected_count, now
+        record.held_file_count = report.held_file_count
         self.record_version += 1
 
     def record_report_delay(self, epoch: Epoch, now: float) -> None:

@@ -111,6 +111,9 @@ class SiteRunner:
                     self.positions[key] = position
                 else:
                     self.positions.pop(key, None)
+            if batch.held_file_count is not None and batch.held_file_count != self._machine.held_file_count:
+                self._machine.held_file_count = batch.held_file_count
+                self._machine.request_flush()
             self._machine.add_counts(batch.counts, batch.event_count, len(batch.rejected_rows))
             return self._machine.handle_timer(now)
 

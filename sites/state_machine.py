@@ -110,6 +110,7 @@ class SiteStateMachine:
         self.name = name
         self.checkpoint = checkpoint
         self.is_closed = False
+        self.held_file_count = 0
         # Flush n is complete, committed and acknowledged, once `acknowledged_flush` reaches n.
         self.acknowledged_flush = 0
         # Why the latest `claim_partitions` was refused.
@@ -322,6 +323,7 @@ class SiteStateMachine:
             self._flushed_rejected_count,
             encode_indices(cells),
             encode_sparse_values(excesses),
+            self.held_file_count,
         )
         return [*self.request_commit(now), SendFrame(self._retransmission.start(encode_message(report), now))]
 

@@ -58,13 +58,17 @@ class Posterior(Struct, frozen=True):
 
 
 class SiteStatus(Struct, frozen=True):
-    """`seconds_since_report` is None for a site that has not reported since the coordinator started."""
+    """`seconds_since_report` is None for a site that has not reported since the coordinator started.
+
+    `held_file_count` is the number of files that the site does not count, because they may repeat counted events.
+    """
 
     name: str
     state: SiteState
     event_count: int
     rejected_count: int
     seconds_since_report: float | None
+    held_file_count: int = 0
 
 
 class VariableStatus(Struct, frozen=True):

@@ -15,6 +15,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SITE_GAUGES: list[tuple[str, str, Callable[[SiteStatus], float | None]]] = [
     ("events", "Events reported by the site.", lambda site: site.event_count),
     ("rejected_rows", "Rows rejected by the site.", lambda site: site.rejected_count),
+    ("held_files", "Files that the site does not count until they are declared.", lambda site: site.held_file_count),
     ("stale", "1 if the site is stale, else 0.", lambda site: site.state == "stale"),
     ("report_age_seconds", "Time since the site's last report.", lambda site: site.seconds_since_report),
 ]

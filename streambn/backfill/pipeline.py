@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import accumulate
+from typing import cast
 
 from streambn.backfill.splitting import can_split_text
 from streambn.backfill.task_queue import Executor, TaskQueue
@@ -24,6 +25,7 @@ from streambn.networks.network import Network
 from streambn.storage import unpack_counts
 from streambn.tables.file_reader import FileReader
 from streambn.tables.read_options import ReadOptions
+from streambn.tables.rows import Rows
 from streambn.tables.scheduling import read_files, retain_heap
 from streambn.tables.sources.files import ReadStoppedError
 from streambn.tables.sources.listing import list_file_sizes
@@ -78,7 +80,7 @@ def count_stored_sources(
     resumer = Resumer(context, table, stop)
     queue = TaskQueue(executor, context, resumer, list(sizes), split_size)
 
-    def read_to_end(reader: FileReader) -> Iterator[EncodedRows | CountedBatch]:
+    def read_to_end(reader: FileReader) -> Iterator[Rows | CountedBatch]:
         name = reader.file.name
         if can_split_text(reader.file, options.encoding, split_size):
             # A position is an offset in normalised text, so only reading finds its offset in the stored bytes.
@@ -105,7 +107,7 @@ def count_stored_sources(
                 if isinstance(item, CountedBatch):
                     yield replace(item, positions=table.drain_changes())
                 else:
-                    yield count_rows(context.encoder, counter, [item], table.drain_changes())
+                    yield count_rows(context.encoder, counter, [cast(EncodedRows, item)], table.drain_changes())
     except StreambnError:
         yield from drain_positions()
         raise
@@ -116,7 +118,7 @@ def count_stored_sources(
 
 def _apply_result(
     context: ReadContext, reader: FileReader, task: Task, worker: str, result: Counted | Declined | Failed
-) -> Iterator[EncodedRows | CountedBatch]:
+) -> Iterator[Rows | CountedBatch]:
     """Advance `reader` to the end of the task's part, by skipping it if `result` is usable and else by reading it."""
     part, line_offset = task.part, 0
     if isinstance(result, Failed):
@@ -146,7 +148,7 @@ def _apply_result(
     yield CountedBatch(unpack_counts(result.counts, context.encoder.network.cell_count), result.event_count, rows)
 
 
-def _read_part(reader: FileReader, part: WholeText | ByteRange | RowGroups) -> Iterator[EncodedRows]:
+def _read_part(reader: FileReader, part: WholeText | ByteRange | RowGroups) -> Iterator[Rows]:
     if isinstance(part, ByteRange):
         return reader.read_to_offset(part.stop)
     if isinstance(part, RowGroups):

@@ -23,13 +23,13 @@ from streambn.backfill.tasks import (
     compute_digest,
 )
 from streambn.errors import SourceError
-from streambn.events.batches import EncodedRows, group_rows
+from streambn.events.batches import group_rows
 from streambn.events.encoder import EventEncoder
 from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.serialization import deserialize_network
 from streambn.storage import pack_counts
 from streambn.tables.file_reader import FileReader
-from streambn.tables.rows import RejectedRow
+from streambn.tables.rows import RejectedRow, Rows
 from streambn.tables.sources.files import EventFile, FileSource, open_event_file
 from streambn.tables.text_reader import ReadContext, TextReader
 from streambn.tables.tracking.positions import Cursor, PositionTable
@@ -110,7 +110,7 @@ def _count_byte_range(context: ReadContext, file: EventFile, part: ByteRange) ->
     source.raw.end_offset, source.is_finished, cursor.header_size = part.stop, False, 0
     reader = TextReader(context, source, file.name, file.format, cursor, parser=read_header(context, file)[0])
 
-    def read_rows() -> Iterable[EncodedRows]:
+    def read_rows() -> Iterable[Rows]:
         while not reader.is_idle:
             yield from reader.read_chunk()
 
@@ -136,7 +136,7 @@ def _measure_rows(rows: list[RejectedRow]) -> int:
     return sum(len(row.record) + len(row.reason) + _REJECTED_ROW_OVERHEAD for row in rows)
 
 
-def _sum_rows(context: ReadContext, chunks: Iterable[EncodedRows]) -> Counted:
+def _sum_rows(context: ReadContext, chunks: Iterable[Rows]) -> Counted:
     network = context.encoder.network
     counter, counts = CellCounter(network), np.zeros(network.cell_count, dtype=np.int64)
     result, rejected_size = Counted(b"", 0, [], b""), 0

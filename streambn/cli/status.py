@@ -42,6 +42,10 @@ def run_status(all_variables: bool, as_json: bool, **connection: Any) -> None:
         click.echo()
         header = ["Site", "State", "Events", "Rejected", "Last report"]
         print_table([header, *map(_format_site, status.sites)], text_column_count=2)
+    for site in status.sites:
+        if site.held_file_count:
+            held_files = format_count(site.held_file_count, "file")
+            click.echo(f"Site {site.name!r} holds {held_files} uncounted. Its log has the reason and the remedies.")
     if status.event_count or all_variables:
         _print_variables(status.variables, all_variables)
 

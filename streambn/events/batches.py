@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 from streambn.errors import StreambnError
 from streambn.networks.counting.code_columns import select_chunk_event_count
@@ -27,16 +28,18 @@ class CountedBatch:
     """The cell counts of some events, with the source positions that must be committed together with them.
 
     `positions` holds the changed entries of the position table. An empty value deletes its entry.
+    `held_file_count` is None unless the number of held files has changed.
     """
 
     counts: IntArray
     event_count: int
     rejected_rows: list[RejectedRow] = field(default_factory=list)
     positions: dict[str, bytes] = field(default_factory=dict)
+    held_file_count: int | None = None
 
 
 def group_rows(
-    chunks: Iterable[EncodedRows | None], network: Network, *, is_live: bool = False
+    chunks: Iterable[Rows | None], network: Network, *, is_live: bool = False
 ) -> Iterator[list[EncodedRows]]:
     """Collect consecutive chunks, since a large batch costs less per event. None ends a group, even an empty one.
 
@@ -51,7 +54,7 @@ def group_rows(
                 deadline = min(
                     deadline, time.monotonic() + (_MAX_LIVE_GROUP_SECONDS if is_live else _MAX_GROUP_SECONDS)
                 )
-                group.append(rows)
+                group.append(cast(EncodedRows, rows))
                 row_count += rows.row_count
                 rejected_size += sum(len(row.record) + len(row.reason) for row in rows.rejected_rows)
             if (

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambn.errors import EventError, NameMatchError
-from streambn.events.csv_header import BYTE_ORDER_MARK, Header, parse_header, parse_name
+from streambn.events.csv_header import Header, parse_header, parse_name
 from streambn.events.encoder import EventEncoder
 from streambn.networks.network import MISSING_CODE, Codes, IntArray
 from streambn.networks.states import StateMatcher, fold_name
 from streambn.tables.csv.tokenizer import split_fields, unquote_field
+from streambn.tables.sources.text import BYTE_ORDER_MARK
 
 
 class HeadingDetector:

@@ -64,9 +64,7 @@ def count_sources(
 
     try:
         with closing(read_sources(context, classified_sources, table, offsets, stop or threading.Event())) as chunks:
-            for group in group_rows(
-                cast(_Chunks, chunks), network, is_live=options.follow or bool(classified_sources.pipes)
-            ):
+            for group in group_rows(chunks, network, is_live=options.follow or bool(classified_sources.pipes)):
                 yield from count_group(group)
     except StreambnError:
         yield from count_group([])

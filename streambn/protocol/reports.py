@@ -78,7 +78,7 @@ class Outcome(IntEnum):
     FAILED = 2
 
 
-class Report(Struct, tag=2, frozen=True, array_like=True):
+class Report(Struct, tag=2, frozen=True, array_like=True, omit_defaults=True):
     """The counts that have left their bucket. An epoch's first report starts from 0, so it is a snapshot."""
 
     epoch: Identifier
@@ -88,6 +88,7 @@ class Report(Struct, tag=2, frozen=True, array_like=True):
     rejected_count: Count
     cells: Column
     excesses: Column
+    held_file_count: Count = 0
 
     @property
     def is_final(self) -> bool:

@@ -89,7 +89,7 @@ def test_invalid_messages_are_rejected_with_their_offsets(workspace, coin_coordi
     assert [(row["source"], row["line"]) for row in rows] == [
         (topic.url + ", partition 3", offset) for offset in (2, 3)
     ]
-    assert "--encoding" in rows[0]["reason"]
+    assert "encoding=" in rows[0]["reason"]
     assert workspace.get_json("status")["event_count"] == 2
 
 

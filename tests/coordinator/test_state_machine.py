@@ -129,7 +129,7 @@ def test_open_site_is_stale_from_a_restart_until_its_snapshot(script, was_closed
 def test_known_name_with_another_incarnation_is_refused_without_ending_the_epoch(script):
     site = script.open_site("east", host="alpha", state_directory="/data/east").flush_events(3)
     epoch = script.machine.registry.epochs_by_name["east"]
-    with pytest.raises(ProtocolError, match=r"3 events.*'alpha'.*'/data/east'.*--state-dir.*--replace"):
+    with pytest.raises(ProtocolError, match=r"3 events.*'alpha'.*'/data/east'.*state_dir=.*replace="):
         script.open_site("east")
     site.flush_events(1)
     assert script.machine.registry.epochs_by_name["east"] is epoch

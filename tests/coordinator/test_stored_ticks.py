@@ -37,15 +37,15 @@ def test_wall_clock_step_back_neither_reverses_nor_postpones_ticks(tmp_path, mon
 @pytest.mark.parametrize(
     ("stored", "requested", "remedy"),
     [
-        (21_600, 3600, "Start with --half-life 6h"),
-        (21_600, None, "Start with --half-life 6h"),
-        (None, 3600, "Start without --half-life"),
+        (21_600, 3600, "Start with `half_life=6h`"),
+        (21_600, None, "Start with `half_life=6h`"),
+        (None, 3600, "Start without `half_life=`"),
     ],
 )
 def test_changed_half_life_is_refused_and_changes_nothing(tmp_path, stored, requested, remedy):
     CoordinatorStore(tmp_path, NETWORK, stored).close()
     content = (tmp_path / "state.sqlite").read_bytes()
-    with pytest.raises(StorageError, match=f"{remedy}, or choose a new --state-dir"):
+    with pytest.raises(StorageError, match=f"{remedy}, or choose a new state_dir="):
         CoordinatorStore(tmp_path, NETWORK, requested)
     assert (tmp_path / "state.sqlite").read_bytes() == content
 

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streambn.errors import SourceError
-from streambn.events import csv_parser, text_reader
+from streambn.events import csv_parser
 from streambn.networks.network import Network
+from streambn.tables import text_reader
 from streambn.tables.sources import text
 from tests.events.reference import HEADER, NETWORK, Store, count_reference, draw_events, format_rows
 
@@ -180,7 +181,7 @@ def test_long_record_is_rejected_once(chunk_size, monkeypatch):
         ("no,light,5\n" * 200, "has no header"),
         (
             "x\nrain,trafic,delay\nno,light,5\n",
-            "line 2: There is no column for the variable 'traffic'.*'trafic'.*--unobserved",
+            "line 2: There is no column for the variable 'traffic'.*'trafic'.*unobserved=",
         ),
         ("rain,traffic,delay,rain\n", "line 1: Variable 'rain' matches 2 columns"),
     ],

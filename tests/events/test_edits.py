@@ -11,7 +11,7 @@ from streambn.tables.tracking import following
 from tests.events.reference import HEADER, BackgroundReader, Store, append_text, draw_events, format_rows
 
 EVENTS = draw_events(random.Random(1), 2000)
-REFUSAL = r"seems to be edited.*--rotated.*--replace"
+REFUSAL = r"seems to be edited.*rotated=.*replace="
 
 
 @pytest.fixture
@@ -110,4 +110,4 @@ def test_new_content_after_truncation_is_counted_with_a_warning(path, store, cap
     store.assert_counts(old_events + new_events)
     (warning,) = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     assert "If the file was edited" in warning
-    assert "--replace" in warning
+    assert "replace=" in warning

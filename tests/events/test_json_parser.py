@@ -71,6 +71,6 @@ def test_key_that_never_appears_is_an_error(tmp_path, is_tracking):
     path = tmp_path / "events.jsonl"
     path.write_text('{"rain": "no", "trafic": "light", "delay": 5}\n')
     store = Store(is_tracking=is_tracking)
-    with pytest.raises(SourceError, match=r"no key for the variable 'traffic'.*'trafic'.*--unobserved"):
+    with pytest.raises(SourceError, match=r"no key for the variable 'traffic'.*'trafic'.*unobserved="):
         store.read_sources(path)
     assert not store.positions

@@ -58,7 +58,7 @@ def test_undecodable_bytes_name_the_line_and_the_option(tmp_path):
     path = tmp_path / "events.csv"
     path.write_bytes(CSV_BYTES + b"no,light,\xfc\n")
     store = Store()
-    with pytest.raises(SourceError, match=r"line 20002: .*--encoding"):
+    with pytest.raises(SourceError, match=r"line 20002: .*encoding="):
         store.read_sources(path)
     store.assert_counts(EVENTS)
 

@@ -9,8 +9,9 @@ import pyarrow.parquet
 import pytest
 
 from streambn.errors import SourceError, StorageError
+from streambn.events import parquet_rows as parquet
 from streambn.tables import text_reader
-from streambn.tables.sources import parquet, text
+from streambn.tables.sources import text
 from tests.events.logs import LARGE_EVENT_COUNT, Log, list_seeds
 from tests.events.reference import HEADER, Store, append_text, draw_events, format_rows
 
@@ -99,7 +100,7 @@ def test_changed_file_is_refused_unless_rotated(tmp_path, store, event_count):
     path = write_events(tmp_path / "a.csv", EVENTS[:event_count])
     store.read_sources(path)
     write_events(path, EVENTS[event_count : 2 * event_count])
-    with pytest.raises(SourceError, match=r"no longer starts with.*--rotated.*--replace"):
+    with pytest.raises(SourceError, match=r"no longer starts with.*rotated=.*replace="):
         store.read_sources(path)
     store.read_sources(path, rotated=True).assert_counts(EVENTS[: 2 * event_count])
 
@@ -107,7 +108,7 @@ def test_changed_file_is_refused_unless_rotated(tmp_path, store, event_count):
 @pytest.mark.parametrize("name", ["a.csv", "b.csv"])
 def test_common_prefix_with_another_ending_is_refused(tmp_path, store, name):
     store.read_sources(write_events(tmp_path / "a.csv", EVENTS[:500]))
-    with pytest.raises(SourceError, match=r"and then differs.*--replace.*--rotated"):
+    with pytest.raises(SourceError, match=r"and then differs.*replace=.*rotated="):
         store.read_sources(write_events(tmp_path / name, EVENTS[:450] + EVENTS[600:]))
     store.assert_counts(EVENTS[:500])
 

@@ -11,7 +11,8 @@ import pytest
 
 from streambn.errors import ParameterError, SourceError
 from streambn.estimator import Estimator
-from streambn.tables.sources import files, parquet, s3, text
+from streambn.events import parquet_rows as parquet
+from streambn.tables.sources import files, s3, text
 from streambn.tables.tracking import object_following
 from tests.events.reference import HEADER, NETWORK, BackgroundReader, Store, draw_events, format_rows, wait_until
 from tests.events.s3_server import run_s3_server
@@ -183,5 +184,5 @@ def test_commands_read_objects(server, coin_workspace, coin_coordinator):
     workspace = coin_workspace
     workspace.environment["AWS_ENDPOINT_URL"] = server.endpoint
     url = server.put_object("east/a.csv", b"coin\nheads\ntails\nheads\nheads\n")
-    assert "4 new events" in workspace.run("site", "s3://events/east", "--name", "east").stdout
+    assert "4 new events" in workspace.run("site", "s3://events/east", "name=", "east").stdout
     assert workspace.run("score", url).stdout.count("-0.28768") == 3

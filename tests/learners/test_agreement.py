@@ -155,10 +155,10 @@ def test_tables_without_labels_are_refused():
     [
         ("naive_bayes", {}, "Did you mean 'naive-bayes'"),
         ("decision-tree", {"max_dept": 1}, "Did you mean 'max_depth'"),
-        ("decision-tree", {"max_depth": 0}, "--max-depth.*>= 1"),
-        ("naive-bayes", {"alpha": math.nan}, "--alpha"),
-        ("naive-bayes", {"bins": 1}, "--bins"),
-        ("knn", {"id_column": "id"}, "does not accept --id-column"),
+        ("decision-tree", {"max_depth": 0}, "max_depth=.*>= 1"),
+        ("naive-bayes", {"alpha": math.nan}, "alpha="),
+        ("naive-bayes", {"bins": 1}, "bins="),
+        ("knn", {"id_column": "id"}, "does not accept `id_column=`"),
     ],
 )
 def test_invalid_options_are_refused(algorithm, options, message):

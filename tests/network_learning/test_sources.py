@@ -158,8 +158,8 @@ def test_sample_of_sorted_rows_is_uniform_and_independent_of_batches():
     [
         ("a.csv", b"", "no rows"),
         ("a.csv", b"a,b\n", "no rows"),
-        ("a.csv", "a,b\n1,2\nö,3\n".encode("cp1252"), "line 3: .*--encoding"),
-        ("a.csv", "a,b\n1,2\n".encode("utf-16-le"), "--encoding"),
+        ("a.csv", "a,b\n1,2\nö,3\n".encode("cp1252"), "line 3: .*encoding="),
+        ("a.csv", "a,b\n1,2\n".encode("utf-16-le"), "encoding="),
         ("a.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "truncated"),
         ("a.json", b'[{"a": 1},\n{"a": 2}]', "one object per line"),
         ("a.json", b'{\n"a": 1\n}', "Most rows .* line 1"),

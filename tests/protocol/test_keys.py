@@ -15,7 +15,7 @@ def test_client_needs_a_key_name_only_to_choose_among_readers(tmp_path):
     create_key(tmp_path, "analyst", ["reader"])
     assert find_client_key(tmp_path, None).name == "analyst"
     create_key(tmp_path, "root", ["admin"])
-    with pytest.raises(KeyFileError, match="--key-name"):
+    with pytest.raises(KeyFileError, match="key_name="):
         find_client_key(tmp_path, None)
     with pytest.raises(KeyFileError, match="Did you mean 'east'"):
         find_client_key(tmp_path, "eastt")

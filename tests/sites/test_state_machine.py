@@ -141,7 +141,7 @@ def test_backup_from_earlier_in_the_recorded_run_has_diverged(script):
     site.flush_events(1)
     restored = script.start_site("east", backup)
     restored.add_events(50, 50)
-    with pytest.raises(ProtocolError, match=r"diverged.*--replace"):
+    with pytest.raises(ProtocolError, match=r"diverged.*replace="):
         restored.exchange_frames()
     assert script.get_counts() == {"east": [3, 0]}
 

@@ -52,7 +52,12 @@ function createRow(site) {
     "tr",
     {},
     createElement("th", { scope: "row" }, site.name),
-    createElement("td", {}, createBadge(site.state, site.state)),
+    createElement(
+      "td",
+      {},
+      createBadge(site.state, site.state),
+      site.held_file_count ? createBadge("stale", `${formatInteger(site.held_file_count)} held`) : [],
+    ),
     numbers.map((content) => createElement("td", { class: "number" }, content)),
   );
 }

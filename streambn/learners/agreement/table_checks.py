@@ -72,8 +72,8 @@ def check_truth_values(column: CategoricalColumn) -> None:
     if keys <= _FALSE_KEYS | _TRUE_KEYS and max(len(keys & _FALSE_KEYS), len(keys & _TRUE_KEYS)) > 1:
         raise SchemaError(
             f"The column {quote_text(column.name)} has truth values in several notations: "
-            f"{format_names(column.values)}. Use one in all tables, or name the column in `categorical=` if they differ "
-            "in meaning."
+            f"{format_names(column.values)}. Use one in all tables, or name the column in `categorical=` if they "
+            "differ in meaning."
         )
 
 

@@ -53,7 +53,7 @@ async def test_token_guards_all_data_over_tls(tls_files):
         ("0.0.0.0:80", {"token": TOKEN}, "and TLS"),
         ("[::]:80", {"certificate": "cert.pem"}, "requires a bearer token"),
         ("127.0.0.1:80", {"token": ""}, "16 to 1024"),
-        ("127.0.0.1:80", {"private_key": "key.pem"}, "requires --http-cert"),
+        ("127.0.0.1:80", {"private_key": "key.pem"}, "requires its certificate"),
         *((address, {}, "Use HOST:PORT") for address in ["8080", ":8080", "localhost:65536", "http://localhost:80"]),
     ],
 )
