@@ -29,7 +29,7 @@ EVENTS = [dict(zip(("id", "rain", "traffic"), row, strict=True)) for row in ROWS
 SCORE = "score", "--network", "model.bif"
 FAST_REFRESH_SCRIPT = """
 import sys
-from streambn.cli import main, model_refresh
+from streambn.cli import main; from streambn.cli.common import model_refresh
 model_refresh._REFRESH_INTERVAL = 0.05
 main.run_cli(sys.argv[2:])
 """

@@ -184,5 +184,5 @@ def test_commands_read_objects(server, coin_workspace, coin_coordinator):
     workspace = coin_workspace
     workspace.environment["AWS_ENDPOINT_URL"] = server.endpoint
     url = server.put_object("east/a.csv", b"coin\nheads\ntails\nheads\nheads\n")
-    assert "4 new events" in workspace.run("site", "s3://events/east", "name=", "east").stdout
+    assert "4 new events" in workspace.run("site", "s3://events/east", "--name", "east").stdout
     assert workspace.run("score", url).stdout.count("-0.28768") == 3
