@@ -1,6 +1,7 @@
 """`streambn query`."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -31,15 +32,20 @@ def run_query(
     streambn query HR=HIGH CO=LOW
     streambn query HR --given BP=LOW --given CVP=HIGH
     """
-    subject = terms[0] if len(terms) == 1 and "=" not in terms[0] else _parse_assignment(terms)
-    evidence = _parse_assignment(given)
+    for term in (*terms, *given) if len(terms) > 1 else given:
+        if "=" not in term:
+            raise click.UsageError(
+                f"Expected VAR=STATE, not {term!r}. A bare VAR must stand alone, with its evidence in --given."
+            )
 
     async def send_query(client: Client) -> Answer | Posterior:
+        status = await client.get_status()
+        subject, evidence = _parse_query(terms, given, [variable.name for variable in status.variables])
         if isinstance(subject, str):
             return await client.get_posterior(subject, evidence, exact=exact)
         return await client.get_probability(subject, evidence, exact=exact)
 
-    answer = call_coordinator(send_query, **connection) if network is None else _ask_file(network, subject, evidence)
+    answer = call_coordinator(send_query, **connection) if network is None else _ask_file(network, terms, given)
     if exact and answer.epsilon != 0:
         click.echo("The answer is not exact, because a retired site never sent its exact counts.", err=True)
     if as_json:
@@ -66,26 +72,41 @@ def run_query(
         click.echo(remark)
 
 
-def _parse_assignment(terms: tuple[str, ...]) -> dict[str, str]:
+def _parse_query(
+    terms: tuple[str, ...], given: tuple[str, ...], variables: Iterable[str]
+) -> tuple[str | dict[str, str], dict[str, str]]:
+    """Return the subject and the evidence. Both names and states may contain "=", so `variables` decides the split."""
+    names = {variable.casefold() for variable in variables}
+    is_bare = "=" not in terms[0] or (terms[0].casefold() in names and not _find_separators(terms[0], names))
+    subject = terms[0] if len(terms) == 1 and is_bare else _parse_assignment(terms, names)
+    return subject, _parse_assignment(given, names)
+
+
+def _find_separators(term: str, folded_names: set[str]) -> list[int]:
+    """Return the index of each "=" in `term` that follows a variable's name."""
+    return [
+        index for index, character in enumerate(term) if character == "=" and term[:index].casefold() in folded_names
+    ]
+
+
+def _parse_assignment(terms: tuple[str, ...], folded_names: set[str]) -> dict[str, str]:
     assignment: dict[str, str] = {}
     for term in terms:
-        variable, separator, state = term.partition("=")
-        if not separator:
-            raise click.UsageError(
-                f"Expected VAR=STATE, not {term!r}. A bare VAR must stand alone, with its evidence in --given."
-            )
+        index = max(_find_separators(term, folded_names), default=term.index("="))
+        variable, state = term[:index], term[index + 1 :]
         if assignment.setdefault(variable, state) != state:
             raise click.UsageError(f"Variable {variable!r} is given two states. Pass evidence with --given.")
     return assignment
 
 
-def _ask_file(network: str, subject: str | dict[str, str], evidence: dict[str, str]) -> Answer | Posterior:
+def _ask_file(network: str, terms: tuple[str, ...], given: tuple[str, ...]) -> Answer | Posterior:
     from streambn.model import load_model
     from streambn.queries import ModelView, QueryEngine
 
     model = load_model(network)
     engine = QueryEngine(model.network)
-    return engine.answer_query(engine.parse_query(subject, evidence), ModelView(model.cpds))
+    query = engine.parse_query(*_parse_query(terms, given, model.network.variables))
+    return engine.answer_query(query, ModelView(model.cpds))
 
 
 def _format_log(log_probability: float | None) -> str:

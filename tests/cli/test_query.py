@@ -21,6 +21,17 @@ def test_network_file_is_queried_without_a_coordinator(workspace):
     )
 
 
+def test_names_and_states_may_contain_equals_signs(workspace):
+    (workspace.directory / "network.toml").write_text(
+        '[variables."age>=65"]\nstates = ["no", "yes"]\ncpd = [0.75, 0.25]\n'
+        '[variables.income]\nstates = ["<=50K", ">50K"]\nparents = ["age>=65"]\ncpd = [[0.5, 0.5], [0.8, 0.2]]\n'
+    )
+    joint = workspace.get_json("query", "age>=65=yes", "income=<=50K", "--network", "network.toml")
+    assert joint["probability"] == pytest.approx(0.2)
+    workspace.start_coordinator("network.toml")
+    assert workspace.get_json("query", "AGE>=65", "--given", "income=<=50K")["variable"] == "age>=65"
+
+
 def test_probability_below_the_float_range_is_printed(workspace, shared_directory):
     case_directory = shared_directory / "cases" / "posterior-underflow"
     evidence = json.loads((case_directory / "case.json").read_text())["checks"][0]["evidence"]
