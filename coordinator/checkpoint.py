@@ -12,8 +12,8 @@ from msgspec import Struct
 from streambn.coordinator.half_life import format_duration
 from streambn.coordinator.instructions import Commit, CommitRecord, CommitRemoval
 from streambn.coordinator.records import SiteRecord, Tick
-from streambn.counters.coordinator_counter import Share, WeightedCounts
 from streambn.counters.decay import TICKS_PER_HALF_LIFE
+from streambn.counters.shares import Share, WeightedCounts
 from streambn.errors import StorageError
 from streambn.networks.network import Network
 from streambn.storage import Change, StateDirectory, pack_counts, unpack_counts

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from streambn.answers import SiteState, SiteStatus
-from streambn.counters.coordinator_counter import Share
+from streambn.counters.shares import Share
 from streambn.protocol.reports import STALE_TIMEOUT, Hello
 
 

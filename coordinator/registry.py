@@ -9,8 +9,8 @@ import numpy as np
 from streambn.coordinator import admission
 from streambn.coordinator.instructions import CommitRecord, CommitRemoval, Instruction, SendFrame
 from streambn.coordinator.records import Epoch, SiteRecord
-from streambn.counters.coordinator_counter import CoordinatorCounter, Share
-from streambn.counters.decay import DecayingCounter
+from streambn.counters.interfaces import Aggregator, Update
+from streambn.counters.shares import Share
 from streambn.errors import NameMatchError, ProtocolError, format_names, format_suggestion, quote_text
 from streambn.limits import MAX_SITES
 from streambn.networks.network import FloatArray, IntArray, Network
@@ -28,19 +28,10 @@ class Registry:
     """Every change to a record passes through this class, which keeps the counter equal to the records' sum."""
 
     def __init__(
-        self,
-        network: Network,
-        deviations: FloatArray,
-        records: Iterable[SiteRecord],
-        removed_incarnations: set[int],
-        tick: int | None = None,
+        self, network: Network, counter: Aggregator, records: Iterable[SiteRecord], removed_incarnations: set[int]
     ) -> None:
-        """`tick` is the number of the current tick, or None without a half-life."""
         self.network = network
-        family_sizes = np.diff(network.cell_offsets)
-        cell_deviations = np.repeat(deviations, family_sizes)
-        self.decaying_counter = None if tick is None else DecayingCounter(cell_deviations, tick)
-        self.counter = self.decaying_counter or CoordinatorCounter(cell_deviations)
+        self.counter = counter
         self.records: dict[str, SiteRecord] = {}
         self.epochs_by_id: dict[int, Epoch] = {}
         self.epochs_by_name: dict[str, Epoch] = {}
@@ -52,10 +43,11 @@ class Registry:
         self.staleness_version = 0
         self.event_count = 0
         self._removed_incarnations = removed_incarnations
-        self._cell_variables = np.repeat(np.arange(network.variable_count), family_sizes)
+        self._cell_variables = np.repeat(np.arange(network.variable_count), np.diff(network.cell_offsets))
         self._variable_totals: dict[str, FloatArray] = {}
         self._changed_names: dict[str, None] = {}
         for record in records:
+            counter.add_share(record.share)
             self._add_record(record)
 
     def check_hello(self, hello: Hello) -> None:
@@ -76,19 +68,18 @@ class Registry:
     def get_open_names(self) -> list[str]:
         return [name for name, record in self.records.items() if record.share.is_open]
 
-    def apply_snapshot(
-        self, epoch: Epoch, report: Report, cells: IntArray, counts: IntArray, now: float
-    ) -> list[Instruction]:
+    def apply_snapshot(self, epoch: Epoch, report: Report, update: Update, now: float) -> list[Instruction]:
         """Replace the site's record with exact counts."""
         hello = epoch.hello
-        self._check_variable_totals(self._sum_by_variable(cells, counts), report)
+        share = Share.create_exact(np.zeros(self.network.cell_count, np.int64), epoch.seed)
+        counts = share.compute_increments(*update, is_exact=True)
+        self._check_variable_totals(self._sum_by_variable(update.cells, counts), report)
         # Another site may have claimed a partition since the hello.
         admission.check_partitions(hello, self.records)
         previous = self.records.get(hello.name)
         if previous is None:
             admission.check_capacity(self.network, self.records)
-        share = Share.create_exact(np.zeros(self.network.cell_count, np.int64), epoch.seed)
-        share.counts[cells] = counts
+        share.counts[update.cells] = counts
         record = SiteRecord(
             name=hello.name,
             incarnation=hello.incarnation,
@@ -102,13 +93,16 @@ class Registry:
             held_file_count=report.held_file_count,
             report_time=now,
         )
+        if previous and record.is_extension_of(previous):
+            self.counter.apply_snapshot(share, record.event_count - previous.event_count, previous.share)
+        else:
+            if previous:
+                self.counter.remove_share(previous.share)
+            self.counter.apply_snapshot(share, record.event_count)
         if previous:
-            self.counter.remove_share(previous.share)
             self.event_count -= previous.event_count
         if not (previous and now < previous.get_stale_time() < math.inf):
             self.staleness_version += 1
-        if self.decaying_counter:
-            self._weigh_snapshot(self.decaying_counter, record, previous)
         self._add_record(record)
         self._changed_names[record.name] = None
 
@@ -125,19 +119,18 @@ class Registry:
             instructions += self.end_epochs(name for name in self.get_open_names() if name != record.name)
         return instructions
 
-    def apply_update(self, name: str, report: Report, cells: IntArray, increments: IntArray, now: float) -> None:
-        record = self.records[name]
+    def apply_update(self, name: str, report: Report, update: Update, now: float) -> IntArray:
+        """Add an update to the site's record, and return the increments of its cells."""
+        record, cells = self.records[name], update.cells
+        increments = record.share.compute_increments(*update, is_exact=report.is_final)
         if report.event_count < record.event_count:
             raise ProtocolError(f"Invalid report: event_count fell from {record.event_count} to {report.event_count}.")
         if cells.size:
             variable_totals = self._variable_totals[name] + self._sum_by_variable(cells, increments)
             self._check_variable_totals(variable_totals, report)
             self._variable_totals[name] = variable_totals
-        if self.decaying_counter and (cells.size or report.event_count > record.event_count):
-            self.decaying_counter.add_event_count(record.share, report.event_count - record.event_count)
-        if cells.size:
-            self.counter.apply_increments(record.share, cells, increments)
             self.count_version += 1
+        self.counter.apply_update(record.share, cells, increments, report.event_count - record.event_count)
         if cells.size or (report.event_count, report.rejected_count) != (record.event_count, record.rejected_count):
             self._changed_names[name] = None
         self.staleness_version += now >= record.get_stale_time()
@@ -145,6 +138,7 @@ class Registry:
         record.event_count, record.rejected_count, record.report_time = report.event_count, report.rejected_count, now
         record.held_file_count = report.held_file_count
         self.record_version += 1
+        return increments
 
     def record_report_delay(self, epoch: Epoch, now: float) -> None:
         """Keep the site stale if the report just applied may be old, as one repeated through an outage is."""
@@ -156,7 +150,7 @@ class Registry:
         """Free the budget of a site whose exact counts have just been applied."""
         record = self.records[name]
         record.has_failed = has_failed
-        self._replace_share(record, Share.create_exact(record.share.counts, record.share.seed, is_open=False))
+        self._close_share(record, is_exact=True)
         logger.info("Site %r %s with %s events.", name, "failed" if has_failed else "closed", f"{record.event_count:,}")
         return [CommitRecord(record)]
 
@@ -166,7 +160,7 @@ class Registry:
         if not record.share.is_open and not record.has_failed:
             return []
         record.is_retired, record.has_failed = True, False
-        self._replace_share(record, Share(record.share.counts, record.share.levels, record.share.seed, is_open=False))
+        self._close_share(record, is_exact=False)
         logger.info("Site %r was retired.", name)
         return [CommitRecord(record), *self.end_epochs([name])]
 
@@ -177,8 +171,6 @@ class Registry:
         del self.records[name], self._variable_totals[name]
         self.event_count -= record.event_count
         self.staleness_version += 1
-        if self.decaying_counter:
-            self.decaying_counter.recompute_totals(other.share for other in self.records.values())
         self._changed_names.pop(name, None)
         self._removed_incarnations.add(record.incarnation)
         self.increment_versions()
@@ -206,28 +198,14 @@ class Registry:
         self.record_version += 1
         self.count_version += 1
 
-    def _weigh_snapshot(self, counter: DecayingCounter, record: SiteRecord, previous: SiteRecord | None) -> None:
-        """Set the weighted counts of `record`. The events of a new record or a replacement have age 0."""
-        share = record.share
-        if previous and record.is_extension_of(previous):
-            new_event_count = record.event_count - previous.event_count
-            share.weighted = counter.weigh_snapshot(share.counts, previous.share, new_event_count)
-            return
-        share.weighted = counter.weigh_snapshot(share.counts, None, record.event_count)
-        if previous:
-            counter.recompute_totals(other.share for other in self.records.values() if other is not previous)
-
     def _add_record(self, record: SiteRecord) -> None:
         self.records[record.name] = record
         self.event_count += record.event_count
-        self.counter.add_share(record.share)
         self._variable_totals[record.name] = self._sum_by_variable(slice(None), record.share.counts)
         self.increment_versions()
 
-    def _replace_share(self, record: SiteRecord, share: Share) -> None:
-        self.counter.remove_share(record.share)
-        share.weighted, record.share = record.share.weighted, share
-        self.counter.add_share(share)
+    def _close_share(self, record: SiteRecord, *, is_exact: bool) -> None:
+        self.counter.close_share(record.share, is_exact=is_exact)
         self.staleness_version += 1
         self.increment_versions()
 

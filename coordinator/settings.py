@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import numpy as np
+
 from streambn.coordinator.half_life import HalfLife, parse_half_life
 from streambn.counters.allocations import (
     DEFAULT_ALLOCATION,
@@ -10,6 +12,9 @@ from streambn.counters.allocations import (
     Allocation,
     compute_deviations,
 )
+from streambn.counters.coordinator_counter import CoordinatorCounter
+from streambn.counters.decay import DecayingCounter
+from streambn.counters.interfaces import Aggregator
 from streambn.networks.cpds import compute_pseudo_counts
 from streambn.networks.network import FloatArray, Network
 
@@ -35,3 +40,8 @@ class Settings:
         self.delta = float(delta)
         self.pseudo_counts = compute_pseudo_counts(network, prior, prior_events, file_cpds)
         self.half_life = None if half_life is None else parse_half_life(half_life)
+
+    def create_counter(self, tick: int) -> Aggregator:
+        """Return a counter without shares. `tick` is the number of the current tick, if there is a half-life."""
+        cell_deviations = np.repeat(self.deviations, np.diff(self.network.cell_offsets))
+        return DecayingCounter(cell_deviations, tick) if self.half_life else CoordinatorCounter(cell_deviations)

@@ -19,6 +19,8 @@ from streambn.coordinator.requests import RequestHandler
 from streambn.coordinator.settings import Settings
 from streambn.coordinator.ticks import TickScheduler
 from streambn.coordinator.views import ViewBuilder
+from streambn.counters.decay import DecayingCounter
+from streambn.counters.interfaces import Grant, Update
 from streambn.errors import StreambnError
 from streambn.networks.serialization import compress_network
 from streambn.protocol.codec import decode_upstream, encode_message
@@ -43,11 +45,11 @@ class CoordinatorStateMachine:
     ) -> None:
         self.traffic = Traffic()
         tick = tick or Tick()
-        tick_number = tick.number if settings.half_life else None
-        self.registry = Registry(settings.network, settings.deviations, records, set(removed_incarnations), tick_number)
+        counter = settings.create_counter(tick.number)
+        self.registry = Registry(settings.network, counter, records, set(removed_incarnations))
         self.ticks: TickScheduler | None = None
-        if settings.half_life and self.registry.decaying_counter:
-            self.ticks = TickScheduler(self.registry, self.registry.decaying_counter, settings.half_life, tick)
+        if settings.half_life and isinstance(counter, DecayingCounter):
+            self.ticks = TickScheduler(self.registry, counter, settings.half_life, tick)
         self.views = ViewBuilder(settings, self.registry, self.traffic)
         self._rng = rng
         self._network_bytes = compress_network(settings.network)
@@ -127,18 +129,16 @@ class CoordinatorStateMachine:
 
         cells = decode_indices(report.cells, self.registry.network.cell_count)
         name, is_snapshot = epoch.hello.name, report.sequence == SNAPSHOT_SEQUENCE
-        increments = decode_sparse_values(report.excesses, len(cells))
-        increments += (
-            1 if is_snapshot or report.is_final else self.registry.records[name].share.compute_min_increments(cells)
-        )
+        update = Update(cells, decode_sparse_values(report.excesses, len(cells)))
         instructions: list[Instruction] = []
         if is_snapshot:
-            instructions += self.registry.apply_snapshot(epoch, report, cells, increments, now)
+            instructions += self.registry.apply_snapshot(epoch, report, update, now)
+            increments = self.registry.records[name].share.counts[cells]
         else:
-            self.registry.apply_update(name, report, cells, increments, now)
+            increments = self.registry.apply_update(name, report, update, now)
         self.registry.record_report_delay(epoch, now)
 
-        indices = levels = cells[:0]
+        indices, levels = Grant()
         if report.is_final:
             instructions += self.registry.close_site(name, has_failed=report.outcome == Outcome.FAILED)
         elif cells.size and not self._rounds.is_running:

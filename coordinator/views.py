@@ -42,7 +42,7 @@ class ViewBuilder:
         self._view = dataclasses.replace(
             self._view,
             event_count=registry.event_count,
-            weighted_event_count=self._get_weighted_event_count(),
+            weighted_event_count=self._registry.counter.get_weighted_event_count(),
             stale_sites=self._stale_sites,
         )
         self._record_version = registry.record_version
@@ -57,7 +57,7 @@ class ViewBuilder:
             sites=[records[name].get_status(now) for name in sorted(records)],
             variables=self._describe_variables(),
             half_life=self._settings.half_life,
-            weighted_event_count=self._get_weighted_event_count(),
+            weighted_event_count=self._registry.counter.get_weighted_event_count(),
         )
 
     def _update_stale_sites(self, now: float) -> None:
@@ -65,10 +65,6 @@ class ViewBuilder:
         self._stale_sites = sorted(name for name, stale_time in stale_times.items() if now >= stale_time)
         self._expiry_time = min((time for time in stale_times.values() if time > now), default=math.inf)
         self._staleness_version = self._registry.staleness_version
-
-    def _get_weighted_event_count(self) -> float | None:
-        counter = self._registry.decaying_counter
-        return max(counter.weighted_event_count, 0.0) if counter else None
 
     def _build_model_view(self) -> ModelView:
         settings, counter = self._settings, self._registry.counter

@@ -4,50 +4,16 @@ Variances and budgets are stored times 12. A site at level s then contributes th
 totals are exact. docs/guarantee.md gives the rules and their proof.
 """
 
-from dataclasses import dataclass, field
-
 import numpy as np
 from numpy.typing import NDArray
 
-from streambn.counters.dither import BUCKET_WIDTHS, MAX_LEVEL, compute_bucket_positions, compute_dithers
+from streambn.counters.dither import BUCKET_WIDTHS, MAX_LEVEL, compute_bucket_positions
+from streambn.counters.interfaces import Grant
+from streambn.counters.shares import Share
 from streambn.networks.network import FloatArray, IntArray
 
 _SQUARED_WIDTHS = BUCKET_WIDTHS**2
 _MAX_BUDGET = float(4**MAX_LEVEL)
-
-
-@dataclass(eq=False)
-class WeightedCounts:
-    """A share's reported counts and events under a half-life, with the weights that they had in `tick`."""
-
-    tick: int
-    counts: FloatArray
-    event_count: float
-
-
-@dataclass(eq=False)
-class Share:
-    """One site's part of every cell: its reported counts, and the levels granted under one dither seed."""
-
-    counts: IntArray
-    levels: NDArray[np.uint8]
-    seed: int
-    # Only open shares compete for the budget. The others keep what they were granted.
-    is_open: bool = True
-    weighted: WeightedCounts | None = None
-    dithers: NDArray[np.int32] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.dithers = compute_dithers(self.seed, len(self.counts))
-
-    @classmethod
-    def create_exact(cls, counts: IntArray, seed: int, *, is_open: bool = True) -> "Share":
-        return cls(counts, np.zeros(len(counts), np.uint8), seed, is_open)
-
-    def compute_min_increments(self, cells: IntArray | slice) -> IntArray:
-        """Return the increment that takes each of `cells` out of its bucket."""
-        widths = BUCKET_WIDTHS[self.levels[cells]]
-        return widths - compute_bucket_positions(self.counts[cells], self.dithers[cells], widths)
 
 
 def compute_corrections(counts: IntArray, dithers: NDArray[np.int32], widths: IntArray) -> IntArray:
@@ -68,7 +34,7 @@ def compute_floored_estimates(totals: IntArray | FloatArray, corrections: IntArr
 
 
 class CoordinatorCounter:
-    """Running totals over the shares of all sites. A report costs time in proportion to its own cells."""
+    """The `Aggregator` without decay. A report costs time in proportion to its own cells."""
 
     def __init__(self, cell_deviations: FloatArray) -> None:
         cell_count = len(cell_deviations)
@@ -85,8 +51,21 @@ class CoordinatorCounter:
     def remove_share(self, share: Share) -> None:
         self._accumulate_share(share, -1)
 
-    def apply_increments(self, share: Share, cells: IntArray, increments: IntArray) -> None:
-        """Add a report's increments to an open share. `cells` must not repeat."""
+    def apply_snapshot(self, share: Share, new_event_count: int, previous: Share | None = None) -> None:
+        if previous:
+            self._accumulate_share(previous, -1)
+        self._accumulate_share(share, 1)
+
+    def close_share(self, share: Share, *, is_exact: bool) -> None:
+        self._accumulate_share(share, -1)
+        share.is_open = False
+        if is_exact:
+            share.levels.fill(0)
+        self._accumulate_share(share, 1)
+
+    def apply_update(self, share: Share, cells: IntArray, increments: IntArray, new_event_count: int) -> None:
+        if not cells.size:
+            return
         old_counts = share.counts[cells]
         new_counts = old_counts + increments
         share.counts[cells] = new_counts
@@ -98,8 +77,7 @@ class CoordinatorCounter:
             - compute_bucket_positions(new_counts, dithers, widths)
         )
 
-    def grant_levels(self, share: Share, cells: IntArray, increments: IntArray) -> tuple[IntArray, IntArray]:
-        """Raise the levels of the cells just reported. Return indices into `cells`, and the new levels."""
+    def grant_levels(self, share: Share, cells: IntArray, increments: IntArray) -> Grant:
         old_levels = share.levels[cells]
         fair_widths, slack = self._compute_grant_limits(share, cells)
         old_squares = _SQUARED_WIDTHS[old_levels]
@@ -117,17 +95,18 @@ class CoordinatorCounter:
                 counts, dithers, BUCKET_WIDTHS[levels]
             ) - compute_corrections(counts, dithers, BUCKET_WIDTHS[old_levels[indices]])
             share.levels[cells] = levels
-        return indices, levels
+        return Grant(indices, levels)
 
     def compute_estimates(self) -> FloatArray:
-        """Return the estimated counts from which to compute the CPDs."""
         return self.compute_unweighted_estimates()
 
     def compute_unweighted_estimates(self) -> FloatArray:
         return compute_floored_estimates(self._reported_totals, self._corrections)
 
+    def get_weighted_event_count(self) -> float | None:
+        return None
+
     def find_cells_over_budget(self) -> IntArray:
-        """Return the cells that violate the invariant, which requires that a total fell or a budget was lowered."""
         return np.flatnonzero(self.variances > self._compute_budgets(slice(None)))
 
     def _compute_budgets(self, cells: IntArray | slice) -> IntArray:

@@ -4,18 +4,16 @@ A share's weighted counts are stored as of the share's own tick, and only the ru
 therefore costs O(cells) for any number of sites, and changes no stored record.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from streambn.counters.coordinator_counter import (
     CoordinatorCounter,
-    Share,
-    WeightedCounts,
     compute_corrections,
     compute_floored_estimates,
 )
 from streambn.counters.dither import BUCKET_WIDTHS
+from streambn.counters.interfaces import Grant
+from streambn.counters.shares import Share, WeightedCounts
 from streambn.networks.network import FloatArray, IntArray
 
 TICKS_PER_HALF_LIFE = 4
@@ -53,7 +51,8 @@ class DecayingCounter(CoordinatorCounter):
     def __init__(self, cell_deviations: FloatArray, tick: int) -> None:
         super().__init__(cell_deviations)
         self.tick = tick
-        self.weighted_event_count = 0.0
+        self._shares: dict[Share, None] = {}
+        self._weighted_event_count = 0.0
         self._weighted_totals, self._weighted_corrections, self._weighted_variances = np.zeros(
             (3, len(cell_deviations))
         )
@@ -62,7 +61,7 @@ class DecayingCounter(CoordinatorCounter):
         """Decay all totals. A variance falls by the same factor as its budget, so the invariant is preserved."""
         weight = compute_weight(tick - self.tick)
         self.tick = tick
-        self.weighted_event_count *= weight
+        self._weighted_event_count *= weight
         _decay_values(self._weighted_totals, weight)
         _decay_values(self._weighted_corrections, weight)
         _decay_values(self._weighted_variances, weight**2)
@@ -72,7 +71,20 @@ class DecayingCounter(CoordinatorCounter):
         """Return whether the share has levels that are at least `min_tick_count` ticks old."""
         return self.tick - _get_weighted_counts(share).tick >= min_tick_count and bool(share.levels.any())
 
-    def weigh_snapshot(self, counts: IntArray, previous: Share | None, new_event_count: int) -> WeightedCounts:
+    def remove_share(self, share: Share) -> None:
+        """Also discard the share's rounding errors, which may exceed the weighted counts that remain."""
+        super().remove_share(share)
+        self._weighted_event_count = 0.0
+        for totals in self._weighted_totals, self._weighted_corrections, self._weighted_variances:
+            totals.fill(0)
+        for other_share in self._shares:
+            self._accumulate_weighted_counts(other_share, 1)
+
+    def apply_snapshot(self, share: Share, new_event_count: int, previous: Share | None = None) -> None:
+        share.weighted = self._weigh_snapshot(share.counts, previous, new_event_count)
+        super().apply_snapshot(share, new_event_count, previous)
+
+    def _weigh_snapshot(self, counts: IntArray, previous: Share | None, new_event_count: int) -> WeightedCounts:
         """Return the weighted counts of a snapshot that extends `previous`, or whose events are all new.
 
         The counts up to the end of each previous bucket may have been covered by answers already, so they keep that
@@ -88,8 +100,8 @@ class DecayingCounter(CoordinatorCounter):
         weighted_counts += counts - covered_counts
         return WeightedCounts(self.tick, weighted_counts, weight * weighted.event_count + new_event_count)
 
-    def add_event_count(self, share: Share, event_count: int) -> None:
-        """Count an update's events. Call this before `apply_increments`, because it chooses the update's tick."""
+    def _add_event_count(self, share: Share, event_count: int) -> None:
+        """Count an update's events. This chooses the update's tick."""
         weighted = _get_weighted_counts(share)
         if weighted.tick != self.tick and not share.levels.any():
             # The share is exact, so it can move to the current tick without a snapshot.
@@ -97,32 +109,30 @@ class DecayingCounter(CoordinatorCounter):
             _decay_values(weighted.counts, weight)
             weighted.tick, weighted.event_count = self.tick, weight * weighted.event_count
         weighted.event_count += event_count
-        self.weighted_event_count += self._get_weight(share) * event_count
+        self._weighted_event_count += self._get_weight(share) * event_count
 
-    def apply_increments(self, share: Share, cells: IntArray, increments: IntArray) -> None:
+    def apply_update(self, share: Share, cells: IntArray, increments: IntArray, new_event_count: int) -> None:
+        if not cells.size and not new_event_count:
+            return
+        self._add_event_count(share, new_event_count)
         weight, old_corrections = self._get_weight(share), self._corrections[cells]
-        super().apply_increments(share, cells, increments)
+        super().apply_update(share, cells, increments, new_event_count)
         _get_weighted_counts(share).counts[cells] += increments
         self._weighted_totals[cells] += weight * increments
         self._weighted_corrections[cells] += weight * (self._corrections[cells] - old_corrections)
 
-    def grant_levels(self, share: Share, cells: IntArray, increments: IntArray) -> tuple[IntArray, IntArray]:
+    def grant_levels(self, share: Share, cells: IntArray, increments: IntArray) -> Grant:
         if _get_weighted_counts(share).tick != self.tick:
-            return cells[:0], cells[:0]  # The share's epoch is about to end.
+            return Grant()  # The share's epoch is about to end.
         old_corrections, old_variances = self._corrections[cells], self.variances[cells]
         indices, levels = super().grant_levels(share, cells, increments)
         cells = cells[indices]
         self._weighted_corrections[cells] += self._corrections[cells] - old_corrections[indices]
         self._weighted_variances[cells] += self.variances[cells] - old_variances[indices]
-        return indices, levels
+        return Grant(indices, levels)
 
-    def recompute_totals(self, shares: Iterable[Share]) -> None:
-        """Discard the rounding errors of a removed share, which may exceed the weighted counts that remain."""
-        self.weighted_event_count = 0.0
-        for totals in self._weighted_totals, self._weighted_corrections, self._weighted_variances:
-            totals.fill(0)
-        for share in shares:
-            self._accumulate_weighted_counts(share, 1)
+    def get_weighted_event_count(self) -> float:
+        return max(self._weighted_event_count, 0.0)
 
     def compute_estimates(self) -> FloatArray:
         totals: FloatArray = np.multiply(self._reported_totals, MIN_WEIGHT)
@@ -160,11 +170,15 @@ class DecayingCounter(CoordinatorCounter):
 
     def _accumulate_share(self, share: Share, sign: int) -> None:
         super()._accumulate_share(share, sign)
+        if sign > 0:
+            self._shares[share] = None
+        else:
+            del self._shares[share]
         self._accumulate_weighted_counts(share, sign)
 
     def _accumulate_weighted_counts(self, share: Share, sign: int) -> None:
         weighted, weight = _get_weighted_counts(share), self._get_weight(share)
-        self.weighted_event_count += sign * weight * weighted.event_count
+        self._weighted_event_count += sign * weight * weighted.event_count
         self._weighted_totals += sign * weight * weighted.counts
         (cells,) = (share.levels > 0).nonzero()
         widths = BUCKET_WIDTHS[share.levels[cells]]

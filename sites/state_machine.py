@@ -18,7 +18,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from streambn.counters.dither import MAX_LEVEL
+from streambn.counters.interfaces import Grant, SiteTracker, Update
 from streambn.counters.site_counter import SiteCounter
 from streambn.errors import ProtocolError, StreambnError
 from streambn.limits import check_limit
@@ -46,8 +46,6 @@ from streambn.sites.retransmission import Retransmission
 
 DEFAULT_FLUSH_INTERVAL = 0.1
 COMMIT_INTERVAL = 1.0
-
-_NO_CELLS: IntArray = np.zeros(0, np.int64)
 
 
 @dataclass
@@ -84,10 +82,10 @@ Instruction: TypeAlias = SendFrame | CommitCheckpoint | ResetConnection
 @dataclass
 class _Epoch:
     id: int
-    counter: SiteCounter
+    counter: SiteTracker
     sequence: int = 0
     # These describe the latest report.
-    cells: IntArray = field(default_factory=lambda: _NO_CELLS)
+    cell_count: int = 0
     is_final: bool = False
     creation_time: float = math.inf
 
@@ -295,10 +293,10 @@ class SiteStateMachine:
 
     def _send_report(self, epoch: _Epoch, now: float) -> list[Instruction]:
         assert self.checkpoint is not None
-        cells = excesses = _NO_CELLS
+        update = Update()
         is_required = now >= self._report_time + HEARTBEAT_INTERVAL
         if now >= self._get_flush_deadline():
-            cells, excesses = epoch.counter.collect_excesses(self.checkpoint.counts, is_exact=self._is_closing)
+            update = epoch.counter.collect_update(self.checkpoint.counts, is_exact=self._is_closing)
             is_required = (
                 is_required
                 or epoch.sequence == 0
@@ -309,20 +307,20 @@ class SiteStateMachine:
             self._flush_time, self._sent_flush = now, self._requested_flush
             self._flushed_event_count = self.checkpoint.event_count
             self._flushed_rejected_count = self.checkpoint.rejected_count
-        if not cells.size and not is_required:
+        if not update.cells.size and not is_required:
             return []
         epoch.sequence += 1
         # After a long silence the coordinator must assume that a report is old, so a heartbeat follows at once.
         self._report_time = now if now < epoch.creation_time + STALE_TIMEOUT else -math.inf
-        epoch.cells, epoch.is_final, epoch.creation_time = cells, self._is_closing, now
+        epoch.cell_count, epoch.is_final, epoch.creation_time = len(update.cells), self._is_closing, now
         report = Report(
             epoch.id,
             epoch.sequence,
             self._outcome,
             self._flushed_event_count,
             self._flushed_rejected_count,
-            encode_indices(cells),
-            encode_sparse_values(excesses),
+            encode_indices(update.cells),
+            encode_sparse_values(update.excesses),
             self.held_file_count,
         )
         return [*self.request_commit(now), SendFrame(self._retransmission.start(encode_message(report), now))]
@@ -336,11 +334,8 @@ class SiteStateMachine:
         ):
             return
         if ack.indices or ack.levels:
-            indices = decode_indices(ack.indices, len(epoch.cells))
-            levels = decode_values(ack.levels, len(indices))
-            if len(levels) != len(indices) or levels.max(initial=0) > MAX_LEVEL:
-                raise ProtocolError(f"Invalid message: each index needs one level of at most {MAX_LEVEL}.")
-            epoch.counter.set_levels(epoch.cells[indices], levels)
+            indices = decode_indices(ack.indices, epoch.cell_count)
+            epoch.counter.apply_grant(Grant(indices, decode_values(ack.levels, len(indices))))
         self._retransmission.stop()
         # The record now belongs to this incarnation. Replacing again could overwrite a later replacement.
         self.is_replacing = False

@@ -8,8 +8,9 @@ makes every grant and estimate.
 import numpy as np
 
 from benchmarks.reproduce.streams import IncrementIndex
-from streambn.counters.coordinator_counter import CoordinatorCounter, Share
 from streambn.counters.dither import BUCKET_WIDTHS, compute_bucket_positions
+from streambn.counters.interfaces import Aggregator
+from streambn.counters.shares import Share
 from streambn.networks.network import FloatArray
 from streambn.simulation.cluster import Cluster
 from streambn.simulation.scenario import Scenario
@@ -29,7 +30,7 @@ class DitheredReplay:
     def __init__(self, scenario: Scenario) -> None:
         registry = open_cluster(scenario).coordinator.registry
         self.updates_up = self.updates_down = 0
-        self._counter: CoordinatorCounter = registry.counter
+        self._counter: Aggregator = registry.counter
         self._dithers = np.column_stack([record.share.dithers for record in registry.records.values()]).ravel()
         self._reported_counts = np.zeros(len(self._dithers), np.int64)
         self._levels = np.zeros(len(self._dithers), np.uint8)
@@ -43,7 +44,7 @@ class DitheredReplay:
             old_counts, counts, dithers = self._reported_counts[slots], self._thresholds[slots], self._dithers[slots]
             share.counts[cells], share.levels[cells], share.dithers[cells] = old_counts, self._levels[slots], dithers
             increments = counts - old_counts
-            self._counter.apply_increments(share, cells, increments)
+            self._counter.apply_update(share, cells, increments, new_event_count=0)
             granted_indices, levels = self._counter.grant_levels(share, cells, increments)
             self._reported_counts[slots] = counts
             self._levels[slots[granted_indices]] = levels

@@ -5,7 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from streambn.counters.coordinator_counter import CoordinatorCounter, Share
+from streambn.counters.coordinator_counter import CoordinatorCounter
+from streambn.counters.shares import Share
 from streambn.counters.site_counter import SiteCounter
 
 TRIAL_COUNT = 4000
@@ -26,11 +27,10 @@ class Trials:
         if site not in self.site_counters:
             self.open_site(site)
         self.counts[site] += event_count
-        cells, excesses = self.site_counters[site].collect_excesses(np.full(self.trial_count, self.counts[site]))
-        increments = excesses + self.shares[site].compute_min_increments(cells)
-        self.counter.apply_increments(self.shares[site], cells, increments)
-        indices, levels = self.counter.grant_levels(self.shares[site], cells, increments)
-        self.site_counters[site].set_levels(cells[indices], levels)
+        cells, excesses = self.site_counters[site].collect_update(np.full(self.trial_count, self.counts[site]))
+        increments = self.shares[site].compute_increments(cells, excesses, is_exact=False)
+        self.counter.apply_update(self.shares[site], cells, increments, event_count)
+        self.site_counters[site].apply_grant(self.counter.grant_levels(self.shares[site], cells, increments))
 
     def open_site(self, site):
         seed = self.rng.getrandbits(63)

@@ -58,7 +58,8 @@ MUTATIONS = {
         "start_epoch",
         "self._delete_epoch(epoch.hello.name)",
         "self._delete_epoch(epoch.hello.name); record = self.records.get(epoch.hello.name); record and "
-        "self._replace_share(record, Share.create_exact(record.share.counts, 0, is_open=record.share.is_open))",
+        "(self.counter.remove_share(record.share), record.share.levels.fill(0), self.counter.add_share(record.share), "
+        "self.increment_versions())",
     ),
     "an unknown epoch gets no reply": _mutate_report_handler(
         "self._send_reply(route, encode_unknown_epoch(report.epoch))", "[]"
@@ -162,18 +163,20 @@ HALF_LIFE_MUTATIONS = {
         DecayingCounter, "advance_to_tick", "_weighted_corrections, weight", "_weighted_corrections, 1"
     ),
     "covered counts get the snapshot's tick": Mutation(
-        DecayingCounter, "weigh_snapshot", "np.minimum(counts, bucket_ends)", "previous.counts"
+        DecayingCounter, "_weigh_snapshot", "np.minimum(counts, bucket_ends)", "previous.counts"
     ),
     "a backlog gets the previous tick": Mutation(
-        DecayingCounter, "weigh_snapshot", "np.minimum(counts, bucket_ends)", "counts"
+        DecayingCounter, "_weigh_snapshot", "np.minimum(counts, bucket_ends)", "counts"
     ),
     "a share changes its tick with levels": Mutation(
-        DecayingCounter, "add_event_count", " and not share.levels.any()", ""
+        DecayingCounter, "_add_event_count", " and not share.levels.any()", ""
     ),
     "a replacement inherits ages": Mutation(
         SiteRecord, "is_extension_of", "self.incarnation == previous.incarnation and ", ""
     ),
-    "a removal leaves its rounding errors": Mutation(Registry, "remove_site", "if self.decaying_counter:", "if False:"),
+    "a removal leaves its rounding errors": Mutation(
+        DecayingCounter, "remove_share", "super().remove_share(share)", "return self._accumulate_share(share, -1)"
+    ),
     "budgets are not weighted": Mutation(
         DecayingCounter, "_compute_grant_limits", "self._weighted_totals[cells]", "self._reported_totals[cells]"
     ),
