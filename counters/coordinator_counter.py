@@ -4,12 +4,15 @@ Variances and budgets are stored times 12. A site at level s then contributes th
 totals are exact. docs/guarantee.md gives the rules and their proof.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from streambn.counters.dither import BUCKET_WIDTHS, MAX_LEVEL, compute_bucket_positions
 from streambn.counters.interfaces import Grant
-from streambn.counters.shares import Share
+from streambn.counters.readings import Reading
+from streambn.counters.shares import Share, WeightedCounts
 from streambn.networks.network import FloatArray, IntArray
 
 _SQUARED_WIDTHS = BUCKET_WIDTHS**2
@@ -31,6 +34,15 @@ def compute_floored_estimates(totals: IntArray | FloatArray, corrections: IntArr
     estimates += totals
     estimates *= 0.5
     return estimates
+
+
+def read_share(share: Share, cells: IntArray, event_count: int) -> Reading:
+    """Return a copy of what is known about `cells` without asking the site."""
+    reading = Reading(share.counts, event_count, share.weighted).select_cells(cells)
+    if not (levels := share.levels[cells]).any():
+        return reading
+    corrections = compute_corrections(reading.counts, share.dithers[cells], BUCKET_WIDTHS[levels])
+    return Reading(reading.counts, event_count, reading.weighted, corrections)
 
 
 class CoordinatorCounter:
@@ -105,6 +117,19 @@ class CoordinatorCounter:
 
     def get_weighted_event_count(self) -> float | None:
         return None
+
+    def weigh_counts(
+        self, share: Share, cells: IntArray, counts: IntArray, new_event_count: int
+    ) -> WeightedCounts | None:
+        return None
+
+    def sum_readings(self, readings: Iterable[Reading], cell_count: int) -> tuple[FloatArray, float | None]:
+        totals, corrections = np.zeros((2, cell_count), np.int64)
+        for reading in readings:
+            totals += reading.counts
+            if reading.corrections is not None:
+                corrections += reading.corrections
+        return compute_floored_estimates(totals, corrections), None
 
     def find_cells_over_budget(self) -> IntArray:
         return np.flatnonzero(self.variances > self._compute_budgets(slice(None)))

@@ -4,6 +4,8 @@ A share's weighted counts are stored as of the share's own tick, and only the ru
 therefore costs O(cells) for any number of sites, and changes no stored record.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from streambn.counters.coordinator_counter import (
@@ -13,6 +15,7 @@ from streambn.counters.coordinator_counter import (
 )
 from streambn.counters.dither import BUCKET_WIDTHS
 from streambn.counters.interfaces import Grant
+from streambn.counters.readings import Reading
 from streambn.counters.shares import Share, WeightedCounts
 from streambn.networks.network import FloatArray, IntArray
 
@@ -81,21 +84,24 @@ class DecayingCounter(CoordinatorCounter):
             self._accumulate_weighted_counts(other_share, 1)
 
     def apply_snapshot(self, share: Share, new_event_count: int, previous: Share | None = None) -> None:
-        share.weighted = self._weigh_snapshot(share.counts, previous, new_event_count)
+        if previous:
+            share.weighted = self.weigh_counts(previous, slice(None), share.counts, new_event_count)
+        else:
+            share.weighted = WeightedCounts(self.tick, share.counts.astype(np.float64), new_event_count)
         super().apply_snapshot(share, new_event_count, previous)
 
-    def _weigh_snapshot(self, counts: IntArray, previous: Share | None, new_event_count: int) -> WeightedCounts:
-        """Return the weighted counts of a snapshot that extends `previous`, or whose events are all new.
+    def weigh_counts(
+        self, share: Share, cells: IntArray | slice, counts: IntArray, new_event_count: int
+    ) -> WeightedCounts:
+        """Return the weighted counts of `cells`, given exact `counts` that extend `share`.
 
-        The counts up to the end of each previous bucket may have been covered by answers already, so they keep that
+        The counts up to the end of each of its buckets may have been covered by answers already, so they keep the
         share's tick. The counts beyond it get the current tick.
         """
-        if previous is None:
-            return WeightedCounts(self.tick, counts.astype(np.float64), new_event_count)
-        weighted, weight = _get_weighted_counts(previous), self._get_weight(previous)
-        bucket_ends = previous.counts + previous.compute_min_increments(slice(None)) - 1
+        weighted, weight, reported_counts = _get_weighted_counts(share), self._get_weight(share), share.counts[cells]
+        bucket_ends = reported_counts + share.compute_min_increments(cells) - 1
         covered_counts = np.minimum(counts, bucket_ends)
-        weighted_counts = weighted.counts + (covered_counts - previous.counts)
+        weighted_counts = weighted.counts[cells] + (covered_counts - reported_counts)
         _decay_values(weighted_counts, weight)
         weighted_counts += counts - covered_counts
         return WeightedCounts(self.tick, weighted_counts, weight * weighted.event_count + new_event_count)
@@ -140,6 +146,18 @@ class DecayingCounter(CoordinatorCounter):
         totals += self._weighted_totals
         corrections += self._weighted_corrections
         return compute_floored_estimates(totals, corrections)
+
+    def sum_readings(self, readings: Iterable[Reading], cell_count: int) -> tuple[FloatArray, float]:
+        totals, corrections = np.zeros((2, cell_count))
+        event_count = 0.0
+        for reading in readings:
+            assert reading.weighted is not None
+            weight = compute_weight(self.tick - reading.weighted.tick)
+            event_count += weight * reading.weighted.event_count
+            totals += weight * reading.weighted.counts + MIN_WEIGHT * reading.counts
+            if reading.corrections is not None:
+                corrections += (weight + MIN_WEIGHT) * reading.corrections
+        return compute_floored_estimates(totals, corrections), event_count
 
     def find_cells_over_budget(self) -> IntArray:
         totals = self._weighted_totals + MIN_WEIGHT * self._reported_totals

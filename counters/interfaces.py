@@ -1,10 +1,12 @@
 """What the state machines know of the counter. Buckets, budgets and decay lie behind these interfaces."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from streambn.counters.shares import Share
+from streambn.counters.readings import Reading
+from streambn.counters.shares import Share, WeightedCounts
 from streambn.networks.network import FloatArray, IntArray
 
 _NO_VALUES: IntArray = np.zeros(0, np.int64)
@@ -65,6 +67,14 @@ class Aggregator(Protocol):
 
     def get_weighted_event_count(self) -> float | None:
         """Return the sum of the events' weights, or None without a half-life."""
+
+    def weigh_counts(
+        self, share: Share, cells: IntArray, counts: IntArray, new_event_count: int
+    ) -> WeightedCounts | None:
+        """Weigh newer exact `counts` of `cells` as a snapshot would, but change nothing. None without a half-life."""
+
+    def sum_readings(self, readings: Iterable[Reading], cell_count: int) -> tuple[FloatArray, float | None]:
+        """Return the estimated counts and the weighted event count that `readings` alone give."""
 
     def find_cells_over_budget(self) -> IntArray:
         """Return the cells whose levels void the guarantee, because a total fell or a budget was lowered."""

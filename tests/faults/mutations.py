@@ -163,10 +163,10 @@ HALF_LIFE_MUTATIONS = {
         DecayingCounter, "advance_to_tick", "_weighted_corrections, weight", "_weighted_corrections, 1"
     ),
     "covered counts get the snapshot's tick": Mutation(
-        DecayingCounter, "_weigh_snapshot", "np.minimum(counts, bucket_ends)", "previous.counts"
+        DecayingCounter, "weigh_counts", "np.minimum(counts, bucket_ends)", "reported_counts"
     ),
     "a backlog gets the previous tick": Mutation(
-        DecayingCounter, "_weigh_snapshot", "np.minimum(counts, bucket_ends)", "counts"
+        DecayingCounter, "weigh_counts", "np.minimum(counts, bucket_ends)", "counts"
     ),
     "a share changes its tick with levels": Mutation(
         DecayingCounter, "_add_event_count", " and not share.levels.any()", ""
