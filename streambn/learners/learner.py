@@ -16,6 +16,9 @@ from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.schema.definition import Schema
 from streambn.learners.schema.fragment import Fragment
 
+# The counts or sums of fewer rows than this give the values of those rows, so they count as a disclosure.
+MIN_AGGREGATED_ROWS = 3
+
 
 class LearnerOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The base class of an algorithm's options. Each field has a default.
@@ -56,7 +59,10 @@ class Learner(ABC, Generic[_Options]):
         self.options = options
 
     def discloses_rows(self, is_vertical: bool) -> bool:
-        """Return whether replies hold rows or row-level values. A remote worker then requires `--allow-rows`."""
+        """Return whether replies disclose rows for ordinary tables. A remote worker then requires `--allow-rows`.
+
+        Without that option, a worker also refuses any single reply whose `count_rows` is above 0.
+        """
         return False
 
     def declare_values(self) -> Mapping[str, Sequence[str]]:

@@ -14,7 +14,7 @@ from streambn.errors import ProtocolError, StreambnError, quote_text
 from streambn.learners.agreement.alignment import sort_rows
 from streambn.learners.agreement.profile import ColumnProfile
 from streambn.learners.errors import AbsentColumnError, SchemaError, TrainingError
-from streambn.learners.learner import Handler, Learner
+from streambn.learners.learner import MIN_AGGREGATED_ROWS, Handler, Learner
 from streambn.learners.protocol import messages
 from streambn.learners.protocol.codec import Message, decode_payload, decode_value, encode_payload, encode_value
 from streambn.learners.registry import get_learner_type
@@ -32,10 +32,8 @@ logger = logging.getLogger(__name__)
 
 # pandas gives these names to an index that it writes to Parquet, and to a CSV column without a name.
 _PANDAS_INDEX_NAME = re.compile(r"__index_level_[0-9]+__|Unnamed: [0-9]+(?:\.[0-9]+)?")
-# The sum and the sum of squares of fewer numbers than this give the numbers.
-_MIN_AGGREGATED_ROWS = 3
-# A longer list of values, of which most occur once, identifies rows whatever the other workers hold.
-_MAX_UNIQUE_VALUES = 100
+# With more distinct values per cell than this, a column identifies rows whatever the other workers hold.
+_MAX_DISTINCT_SHARE = 0.9
 
 
 class WorkerSession:
@@ -43,7 +41,7 @@ class WorkerSession:
 
     def __init__(self, table: Table, allow_rows: bool) -> None:
         self.error: StreambnError | None = None
-        self.rows_sent = 0
+        self._reply_row_count = self._schema_row_count = 0
         self._table = table
         self._allow_rows = allow_rows
         self._job: messages.Job | None = None
@@ -51,6 +49,11 @@ class WorkerSession:
         self._handler: Handler | None = None
         self._request_type: Any = messages.AGREEMENT_REQUESTS
         self._profiles: dict[str, ColumnProfile] = {}
+
+    @property
+    def rows_sent(self) -> int:
+        """The rows that the schema agreement discloses may be sent again later, so the two counts are not added."""
+        return max(self._reply_row_count, self._schema_row_count)
 
     def handle_payload(self, payload: bytes) -> bytes:
         """Return the reply to a request. A `StreambnError` becomes a reply too."""
@@ -61,9 +64,12 @@ class WorkerSession:
             request = decode_value(call.body, self._request_type)
             reply = self._handler.handle_request(request) if self._handler else self._handle_agreement(request)
             if row_count := reply.count_rows():
-                self._check_disclosure("The reply would disclose rows")
-                self.rows_sent += row_count
-            return encode_payload(messages.Reply(encode_value(reply)))
+                self._check_disclosure(
+                    f"The reply would disclose rows, because a class or a group of values has under "
+                    f"{MIN_AGGREGATED_ROWS} rows in this table"
+                )
+                self._reply_row_count += row_count
+            return encode_payload(messages.Reply(encode_value(reply), self.rows_sent))
         except StreambnError as error:
             self.error = self.error or error
             message = str(error)
@@ -71,7 +77,8 @@ class WorkerSession:
                 message = (
                     f"The table has no column {quote_text(error.column_name)}. The worker's log lists its columns."
                 )
-            return encode_payload(messages.Reply(encode_value(None), message, isinstance(error, SchemaError)))
+            is_schema_error = isinstance(error, SchemaError)
+            return encode_payload(messages.Reply(encode_value(None), self.rows_sent, message, is_schema_error))
 
     def encode_fragment(self, schema: Schema, column_indices: tuple[int, ...]) -> Fragment:
         encoder, table = TableEncoder(schema), self._table
@@ -116,9 +123,11 @@ class WorkerSession:
         check_limit(self._table.row_count, MAX_ROW_COUNT, "number of rows in one table")
         self._job, self._learner = job, learner
 
-    def _check_disclosure(self, reason: str) -> None:
+    def _check_disclosure(self, reason: str, schema_row_count: int = 0) -> None:
+        """Refuse a disclosure unless it is allowed. `schema_row_count` counts the rows that a summary discloses."""
         if not self._allow_rows:
             raise TrainingError(f"{reason}. To permit that, start the worker with --allow-rows.")
+        self._schema_row_count = max(self._schema_row_count, schema_row_count)
 
     def _describe_table(self, job: messages.Job, labels: messages.Labels | None) -> messages.TableDescription:
         table, data_bytes = self._table, self._table.measure_data()
@@ -129,8 +138,9 @@ class WorkerSession:
         target = table.require_name(job.target)
         self._table = table = _drop_unlabelled_rows(table, target)
         _warn_of_merged_labels(table.columns[target].factorize())
-        if 0 < table.row_count < _MIN_AGGREGATED_ROWS:
-            self._check_disclosure(f"The table has under {_MIN_AGGREGATED_ROWS} rows, so its counts disclose them")
+        if 0 < table.row_count < MIN_AGGREGATED_ROWS:
+            reason = f"The table has under {MIN_AGGREGATED_ROWS} rows, so its counts disclose them"
+            self._check_disclosure(reason, table.row_count)
         reserved_names = {fold_name(job.target), fold_name(job.id_column or job.target)}
         problems = dict.fromkeys(filter(_PANDAS_INDEX_NAME.fullmatch, table.columns), "it has no name of its own")
         problems |= table.problems
@@ -148,9 +158,10 @@ class WorkerSession:
             if text := self._get_profile(column.name).find_stray_text():
                 subject = f"The column {quote_text(column.name)} of {table.source or 'a table'}"
                 logger.warning("%s has text among its numbers, first %s.", subject, quote_text(text))
-            if column.sum_terms and column.number_count < _MIN_AGGREGATED_ROWS:
-                subject = f"The column {quote_text(column.name)} has under {_MIN_AGGREGATED_ROWS} numbers"
-                self._check_disclosure(f"{subject}, so its statistics disclose them, unless `exclude=` names it")
+            if column.sum_terms and column.number_count < MIN_AGGREGATED_ROWS:
+                subject = f"The column {quote_text(column.name)} has under {MIN_AGGREGATED_ROWS} numbers"
+                reason = f"{subject}, so its statistics disclose them, unless `exclude=` names it"
+                self._check_disclosure(reason, column.number_count)
         return messages.TableDescription(
             table.row_count,
             table.invalid_row_count,
@@ -167,10 +178,11 @@ class WorkerSession:
     def _summarize_columns(self, request: messages.SummarizeColumns) -> messages.ColumnSummaries:
         value_lists = []
         for name in request.categorical:
-            values = self._get_profile(name).list_values()
-            is_unique = len(values) > max(_MAX_UNIQUE_VALUES, 0.9 * self._table.row_count)
-            if is_unique or name in request.identifier_names:
-                self._check_disclosure(f"The values of the column {quote_text(name)} identify rows")
+            profile = self._get_profile(name)
+            values, cell_count = profile.list_values(), profile.text_count + int(profile.counts.sum())
+            if len(values) > _MAX_DISTINCT_SHARE * cell_count or name in request.identifier_names:
+                reason = f"The values of the column {quote_text(name)} identify rows, unless `exclude=` names it"
+                self._check_disclosure(reason, len(values))
             value_lists.append(values)
         terms = [self._get_profile(name).sum_squared_deviations(mean) for name, mean in request.means.items()]
         return messages.ColumnSummaries(value_lists, terms)

@@ -78,8 +78,8 @@ def train_classifier(
     >>> model = train_classifier("naive-bayes", [north, south], "play")
     >>> model.predict({"sky": ["sun"]}).tolist(), model.predict_proba({"sky": ["sun"]}).round(2).tolist()
     (['yes'], [[0.25, 0.75]])
-    >>> model.report.rows_sent
-    0
+    >>> model.report.row_count
+    4
     """
     learner = create_learner(algorithm, options)
     has_separate_labels = isinstance(target, Iterable) and not isinstance(target, str)

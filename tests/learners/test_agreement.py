@@ -96,6 +96,11 @@ def test_replies_hold_no_number_or_identifier_of_a_row():
         ([{"a": [123.5, None, None], "y": [0, 1, 0]}], {}, "under 3 numbers"),
         ([{"id": NAMES, "y": LABELS}, {"id": NAMES, "a": LABELS}], {"id_column": "id"}, "each row's label"),
         ([{"id": NAMES, "a": LABELS, "y": LABELS}], {"id_column": "id", "algorithm": "decision-tree"}, "row-level"),
+        ([{"a": LABELS, "y": LABELS}], {"algorithm": "decision-tree"}, "row-level"),
+        ([{"name": NAMES[:10], "y": LABELS[:10]}], {}, "identify rows"),
+        ([{"name": NAMES[:5] + [None] * 195, "y": LABELS}], {}, "identify rows"),
+        ([{"a": LABELS, "y": [2, *LABELS[1:]]}], {}, "a class .* under 3 rows"),
+        ([{"a": LABELS, "y": [2, 2, *LABELS[2:]]}], {"algorithm": "avt-naive-bayes"}, "a class .* under 3 rows"),
     ],
 )
 def test_disclosure_requires_allow_rows(tables, options, message):
@@ -103,6 +108,32 @@ def test_disclosure_requires_allow_rows(tables, options, message):
     with pytest.raises(TrainingError, match=f"{message}.*--allow-rows"):
         channel.train_model(**options)
     assert b"patient" not in channel.replies
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "table", "options", "expected_count"),
+    [
+        ("naive-bayes", {"a": LABELS, "y": LABELS}, {}, 0),
+        ("naive-bayes", {"a": LABELS, "y": [2, 3, 3, *LABELS[3:]]}, {}, 3),
+        ("naive-bayes", {"a": [123.5] + [None] * 199, "y": LABELS}, {}, 1),
+        ("naive-bayes", {"name": NAMES[:30], "y": LABELS[:30]}, {"categorical": ["name"]}, 30),
+        ("avt-naive-bayes", {"a": LABELS, "y": LABELS}, {}, 0),
+        ("decision-tree", {"a": LABELS, "y": LABELS}, {}, 0),
+        # The node a = p has a single row of class 1.
+        ("decision-tree", {"a": list("p" * 9 + "q" * 8), "b": list("st" * 8 + "s"), "y": [0] * 8 + [1] * 9}, {}, 1),
+        # The root's counts minus those of the node a = p leave the only row of the leaf a = q.
+        ("decision-tree", {"a": list("p" * 8 + "q"), "b": list("s" * 9), "y": [0, 1] * 4 + [1]}, {}, 1),
+    ],
+)
+def test_rows_sent_counts_rows_that_statistics_isolate(algorithm, table, options, expected_count):
+    assert train_classifier(algorithm, table, "y", **options).report.rows_sent == expected_count
+
+
+def test_gain_of_a_group_with_one_row_is_a_disclosure(tmp_path):
+    (tmp_path / "a.toml").write_text('[a]\ncommon = ["p", "q"]\nrare = ["r", "s"]\n')
+    table = {"a": ["p"] * 100 + ["q"] * 99 + ["r"], "y": [0] * 100 + [1] * 100}
+    tables = [table, {"a": ["r", "s"] * 100, "y": [0] * 200}]
+    assert train_classifier("avt-naive-bayes", tables, "y", taxonomies=str(tmp_path / "a.toml")).report.rows_sent == 1
 
 
 def test_names_with_several_rows_each_are_left_out():

@@ -72,7 +72,7 @@ def test_local_workers_train_the_in_process_model(workspace, model_path):
     files = "north.csv", "south.csv", "empty.csv", "north.csv", "./south.csv"
     report = workspace.get_json("classifier", "train", "decision-tree", *files, *OUTPUT_OPTIONS)
     assert (workspace.directory / "model.json").read_bytes() == model_path.read_bytes()
-    assert (report["row_count"], report["rows_sent"]) == (6, 0)
+    assert (report["row_count"], report["rows_sent"]) == (6, 6)
     assert report["data_bytes"] == sum((workspace.directory / name).stat().st_size for name in files[:2])
     assert min(report["round_count"], report["bytes_up"], report["bytes_down"]) > 0
 
@@ -143,11 +143,11 @@ def test_remote_workers_need_their_own_site_key(workspace, model_path):
         create_key(workspace.directory / "keys", name, [role])
     workspace.environment["STREAMBN_KEYS"] = "keys"
     driver = start_driver(workspace)
-    north = start_worker(workspace, driver, "north")
+    north = start_worker(workspace, driver, "north", "--allow-rows")
     wait_for_log(driver, "'north' joined")
     assert_failure(start_worker(workspace, driver, "analyst", file="south.csv"), "the role 'site'")
     assert_failure(start_worker(workspace, driver, "north"), "Another worker has the name")
-    south = start_worker(workspace, driver, "south")
+    south = start_worker(workspace, driver, "south", "--allow-rows")
     assert [process.wait(TIMEOUT) for process in (driver, north, south)] == [0, 0, 0]
     assert (workspace.directory / "model.json").read_bytes() == model_path.read_bytes()
 

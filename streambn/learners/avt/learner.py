@@ -21,7 +21,7 @@ from streambn.learners.avt.model import (
 )
 from streambn.learners.avt.taxonomy import Taxonomy, learn_taxonomy
 from streambn.learners.avt.taxonomy_file import read_taxonomies
-from streambn.learners.learner import Handler, Learner
+from streambn.learners.learner import MIN_AGGREGATED_ROWS, Handler, Learner
 from streambn.learners.naive_bayes.learner import CountValues, NaiveBayesHandler, NaiveBayesLearner, NaiveBayesOptions
 from streambn.learners.protocol.codec import Message
 from streambn.learners.protocol.rounds import Rounds
@@ -61,6 +61,10 @@ class ApplyMove(Message, frozen=True):
 
 class MoveGains(Message, frozen=True):
     gains: IntArray
+    disclosed_row_count: int
+
+    def count_rows(self) -> int:
+        return self.disclosed_row_count
 
 
 class AvtHandler(Handler):
@@ -69,6 +73,7 @@ class AvtHandler(Handler):
     def __init__(self, fragment: Fragment) -> None:
         self._fragment = fragment
         self._counts = NaiveBayesHandler(fragment).handle_request(CountValues())
+        self._is_disclosed = (self._counts.class_counts < MIN_AGGREGATED_ROWS)[fragment.labels]
 
     def handle_request(self, request: CountValues | StartSearch | ApplyMove) -> Message:
         if isinstance(request, CountValues):
@@ -77,7 +82,9 @@ class AvtHandler(Handler):
             self._evaluator = self._create_evaluator(request.parameters)
         else:
             self._evaluator.apply_move(request.column, request.node)
-        return MoveGains(self._evaluator.compute_gains())
+        row_count = int(np.count_nonzero(self._evaluator.is_isolated & ~self._is_disclosed))
+        self._is_disclosed |= self._evaluator.is_isolated
+        return MoveGains(self._evaluator.compute_gains(), row_count)
 
     def _create_evaluator(self, parameters: AvtParameters) -> LikelihoodEvaluator:
         fragment, counts = self._fragment, self._counts

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streambn.learners.avt.cuts import Cut, MoveGroup
 from streambn.learners.avt.taxonomy import ROOT
+from streambn.learners.learner import MIN_AGGREGATED_ROWS
 from streambn.networks.network import FloatArray, IntArray
 
 GAIN_SCALE = 2**30
@@ -22,6 +23,7 @@ class LikelihoodEvaluator:
     """Tracks the joint log-probability of each class and row while `cuts` are refined.
 
     `cells` has an array of nodes for each column, and `local_counts` the (class, node) table of each such array.
+    `is_isolated` marks the rows below any move so far that has too few rows for its gain to be an aggregate.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class LikelihoodEvaluator:
         self._cells = cells
         self._local_counts = local_counts
         self._log_joint = np.repeat(log_prior[:, None], row_count, axis=1)
+        self.is_isolated = np.zeros(row_count, np.bool_)
         self._groups = [self._prepare_groups(column) for column in range(len(cuts))]
 
     def apply_move(self, column: int, node: int) -> None:
@@ -91,6 +94,7 @@ class LikelihoodEvaluator:
 
     def _prepare_groups(self, column: int) -> list[tuple[MoveGroup, IntArray, int]]:
         """Return each group with its sums of ln r[label]: by cell, related minus unrelated; and unrelated, in total."""
+        self._mark_isolated_rows(column)
         counts = self._local_counts[column]
         entries = []
         for group in self._cuts[column].compute_move_groups():
@@ -98,6 +102,13 @@ class LikelihoodEvaluator:
             unrelated = counts * _round_logarithms(group.unrelated_ratios).astype(np.int64)
             entries.append((group, (related - unrelated).sum(axis=0), int(unrelated.sum())))
         return entries
+
+    def _mark_isolated_rows(self, column: int) -> None:
+        cut, node_counts = self._cuts[column], self._local_counts[column].sum(axis=0)
+        node_counts[ROOT] = 0  # Missing cells contribute nothing to a gain.
+        source_counts = np.bincount(cut.sources, node_counts, len(node_counts))
+        if moves := [node for node in cut.list_moves() if 0 < source_counts[node] < MIN_AGGREGATED_ROWS]:
+            self.is_isolated |= (np.isin(cut.sources, moves) & (node_counts > 0))[self._cells[column]]
 
 
 def _sum_classes(table: FloatArray) -> FloatArray:

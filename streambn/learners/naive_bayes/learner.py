@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from streambn.learners.learner import Handler, Learner, LearnerOptions
+from streambn.learners.learner import MIN_AGGREGATED_ROWS, Handler, Learner, LearnerOptions
 from streambn.learners.model import ProbabilisticClassifier
 from streambn.learners.protocol.codec import Message
 from streambn.learners.protocol.rounds import Rounds
@@ -31,6 +31,9 @@ class ValueCounts(Message, frozen=True):
 
     class_counts: IntArray
     value_counts: list[IntArray]
+
+    def count_rows(self) -> int:
+        return int(self.class_counts[self.class_counts < MIN_AGGREGATED_ROWS].sum())
 
 
 class NaiveBayesParameters(Struct, frozen=True, forbid_unknown_fields=True):

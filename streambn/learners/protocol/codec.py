@@ -29,7 +29,7 @@ class Message(Struct, frozen=True, array_like=True, tag=True):
     """
 
     def count_rows(self) -> int:
-        """Return how many of a worker's rows this reply discloses. The sum over all replies is `rows_sent`."""
+        """Return how many of a worker's rows this reply discloses, other than those of earlier replies."""
         return 0
 
 

@@ -22,7 +22,10 @@ class Call(Struct, frozen=True, array_like=True):
 
 
 class Reply(Struct, frozen=True, array_like=True):
+    """`rows_sent` is the number of rows that the worker has disclosed so far."""
+
     body: Raw
+    rows_sent: int
     error: str | None = None
     is_schema_error: bool = False
 

@@ -32,13 +32,18 @@ class Rounds:
         self.column_indices: list[tuple[int, ...]] = []
         self.is_vertical = False
         self.details: dict[str, object] = {}
-        self.round_count = self.bytes_up = self.bytes_down = self.rows_sent = 0
+        self.round_count = self.bytes_up = self.bytes_down = 0
+        self._rows_sent_by_name: dict[str, int] = {}
         self._channel = channel
         self._pending_starts: dict[int, Start] = {}
 
     @property
     def worker_count(self) -> int:
         return len(self.worker_names)
+
+    @property
+    def rows_sent(self) -> int:
+        return sum(self._rows_sent_by_name.values())
 
     def broadcast_request(self, request: Message, reply_type: type[_Reply]) -> list[_Reply]:
         """Run one round in which every worker gets `request`. Return the replies in the order of the workers."""
@@ -86,5 +91,5 @@ class Rounds:
             message = decode_value(reply.body, reply_type)
         except ProtocolError as error:
             raise TrainingError(f"Worker {quote_text(name)}: {error}") from None
-        self.rows_sent += message.count_rows()
+        self._rows_sent_by_name[name] = reply.rows_sent
         return message

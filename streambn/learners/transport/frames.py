@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, msgpack
 from streambn.errors import ProtocolError
 from streambn.learners.protocol.codec import MAX_PAYLOAD_BYTES, decode_value
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 # Both ends send a heartbeat at this interval. They measure silence by counting their own intervals, so that a
 # suspended host does not time out its peers when it resumes.
 HEARTBEAT_SECONDS = 0.25

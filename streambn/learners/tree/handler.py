@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from streambn.learners.learner import Handler
+from streambn.learners.learner import MIN_AGGREGATED_ROWS, Handler
 from streambn.learners.protocol.codec import Message
 from streambn.learners.schema.fragment import Fragment
 from streambn.learners.tree.splits import NO_COLUMN, NO_THRESHOLD, compute_branch_offsets, find_branches, sum_by_key
@@ -48,23 +48,28 @@ class LevelCounts(Message, frozen=True):
 
     Each of the worker's columns in turn has (state_count + 1) keys for each group: one for missing cells, and one for
     each state. Only the keys that occur are sent, as the gaps between them. A categorical column has no cells below a
-    node that tested it.
+    node that tested it. `disclosed_row_count` counts the rows that this level isolates for the first time.
     """
 
     group_gaps: IntArray
     group_counts: IntArray
     cell_gaps: IntArray
     cell_counts: IntArray
+    disclosed_row_count: int
+
+    def count_rows(self) -> int:
+        return self.disclosed_row_count
 
 
 class TreeHandler(Handler):
     def __init__(self, fragment: Fragment) -> None:
         self._schema = fragment.schema
         self._column_indices = fragment.column_indices
-        # These three shrink to the rows that are in an open node. `_codes` has the shape (column, row).
+        # These four shrink to the rows that are in an open node. `_codes` has the shape (column, row).
         self._codes = fragment.codes.T.astype(np.min_scalar_type(-max(fragment.schema.state_counts) - 1), order="C")
         self._labels = fragment.labels
         self._nodes: IntArray = np.zeros(fragment.row_count, np.int64)
+        self._is_disclosed = np.zeros(fragment.row_count, np.bool_)
         self._is_tested = np.zeros((1, len(fragment.schema.columns)), np.bool_)
 
     def handle_request(self, request: CountLevel | FetchBranches) -> Message:
@@ -72,16 +77,21 @@ class TreeHandler(Handler):
             is_selected = np.isin(request.columns, self._column_indices)[self._nodes]
             branches = self._find_branches(request.columns, request.thresholds)
             return Branches(self._column_indices, branches[is_selected].astype(np.int64))
-        if request.splits is not None:
-            self._move_rows(request.splits, request.branches)
-        return self._count_level()
+        return self._count_level(0 if request.splits is None else self._move_rows(request.splits, request.branches))
+
+    def _disclose_rows(self, is_isolated: NDArray[np.bool_]) -> int:
+        """Mark the rows as disclosed, and return how many were not yet."""
+        row_count = int(np.count_nonzero(is_isolated & ~self._is_disclosed))
+        self._is_disclosed |= is_isolated
+        return row_count
 
     def _find_branches(self, columns: IntArray, thresholds: IntArray) -> NDArray[Any]:
         row_count = len(self._nodes)
         codes = self._codes.ravel().take((columns * row_count)[self._nodes] + np.arange(row_count))
         return find_branches(codes, thresholds[self._nodes])
 
-    def _move_rows(self, splits: Splits, relayed_branches: list[Branches]) -> None:
+    def _move_rows(self, splits: Splits, relayed_branches: list[Branches]) -> int:
+        """Move the rows to the next level, and return the number of disclosed rows among those that reach a leaf."""
         branches = self._find_branches(splits.columns, splits.thresholds).astype(np.int64)
         for relayed in relayed_branches:
             branches[np.isin(splits.columns, relayed.column_indices)[self._nodes]] = relayed.branches
@@ -89,15 +99,22 @@ class TreeHandler(Handler):
         children = np.where(splits.is_open, np.cumsum(splits.is_open) - 1, -1)
         nodes = children.take(offsets[self._nodes] + branches, mode="clip")
         is_kept = (nodes >= 0) & (splits.columns != NO_COLUMN)[self._nodes]
-        self._nodes = nodes
+        disclosed_row_count = 0
         if not is_kept.all():
+            # A node's counts minus those of its open children are the counts of the rows in its leaves.
+            row_keys = self._nodes * self._schema.class_count + self._labels
+            keys, counts = sum_by_key(row_keys[~is_kept], len(self._is_tested) * self._schema.class_count)
+            disclosed_row_count = self._disclose_rows(~is_kept & np.isin(row_keys, keys[counts < MIN_AGGREGATED_ROWS]))
             rows = np.flatnonzero(is_kept)
-            self._codes, self._labels, self._nodes = self._codes.take(rows, axis=1), self._labels[rows], nodes[rows]
+            self._codes, self._labels, nodes = self._codes.take(rows, axis=1), self._labels[rows], nodes[rows]
+            self._is_disclosed = self._is_disclosed[rows]
+        self._nodes = nodes
         parents = np.searchsorted(offsets, np.flatnonzero(splits.is_open), side="right") - 1
         self._is_tested = self._is_tested[parents]
         self._is_tested[np.arange(len(parents)), splits.columns[parents]] = splits.thresholds[parents] == NO_THRESHOLD
+        return disclosed_row_count
 
-    def _count_level(self) -> LevelCounts:
+    def _count_level(self, disclosed_row_count: int) -> LevelCounts:
         class_count = self._schema.class_count
         row_keys = self._nodes * class_count + self._labels
         group_keys, group_counts = sum_by_key(row_keys, len(self._is_tested) * class_count)
@@ -118,7 +135,9 @@ class TreeHandler(Handler):
             count_parts.append(counts)
             first_key += len(group_keys) * width
         cell_gaps = _compute_gaps(np.concatenate(key_parts))
-        return LevelCounts(_compute_gaps(group_keys), group_counts, cell_gaps, np.concatenate(count_parts))
+        disclosed_row_count += self._disclose_rows((group_counts < MIN_AGGREGATED_ROWS)[groups])
+        cell_counts = np.concatenate(count_parts)
+        return LevelCounts(_compute_gaps(group_keys), group_counts, cell_gaps, cell_counts, disclosed_row_count)
 
 
 def _compute_gaps(keys: IntArray) -> IntArray:

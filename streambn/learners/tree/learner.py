@@ -32,7 +32,8 @@ class TreeLearner(Learner[TreeOptions]):
     supports_vertical_split = True
 
     def discloses_rows(self, is_vertical: bool) -> bool:
-        return is_vertical
+        """The deep nodes of a tree have single rows, whose counts give their categories and bins."""
+        return True
 
     def train_model(self, rounds: Rounds, schema: Schema) -> DecisionTree:
         level = _count_level(rounds, schema, None)

@@ -52,7 +52,8 @@ def test_search_equals_reference_on_partially_specified_rows(row_count, seed, we
     cuts = reference.search_cuts(trees, rows, row_count if weight == "rows" else 1)
     np.testing.assert_allclose(model.predict_proba(table), reference.compute_posteriors(trees, cuts, rows))
     assert model.count_parameters() == 3 * (1 + sum(map(len, cuts)))
-    assert model.report.rows_sent == 0
+    # The first table has a class with one or two rows.
+    assert 0 < model.report.rows_sent <= 12
 
 
 SPLIT_TABLE = create_table(60, class_count=12).assign(x=np.linspace(0, 1, 60) ** 2, copy=lambda table: table["size"])
