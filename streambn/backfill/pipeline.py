@@ -18,6 +18,7 @@ from streambn.backfill.tasks import ByteRange, ClusterError, Counted, Declined, 
 from streambn.backfill.worker import DIFFERENT_FILE_PROBLEM
 from streambn.errors import ParameterError, StreambnError
 from streambn.events.batches import CountedBatch, EncodedRows
+from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
 from streambn.events.pipeline import count_rows, validate_sources
 from streambn.networks.counting.cell_counter import CellCounter
@@ -29,7 +30,6 @@ from streambn.tables.rows import Rows
 from streambn.tables.scheduling import read_files, retain_heap
 from streambn.tables.sources.files import ReadStoppedError
 from streambn.tables.sources.listing import list_file_sizes
-from streambn.tables.text_reader import ReadContext
 from streambn.tables.tracking.positions import PositionTable
 from streambn.tables.tracking.resumption import Resumer
 
@@ -75,7 +75,7 @@ def count_stored_sources(
     total_size = sum(sizes.values())
     offsets = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
     split_size = split_size or min(_MAX_SPLIT_SIZE, max(_MIN_SPLIT_SIZE, total_size // _TARGET_TASK_COUNT))
-    context, counter = ReadContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
+    context, counter = EventContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
     table = PositionTable(positions)
     resumer = Resumer(context, table, stop)
     queue = TaskQueue(executor, context, resumer, list(sizes), split_size)
@@ -117,7 +117,7 @@ def count_stored_sources(
 
 
 def _apply_result(
-    context: ReadContext, reader: FileReader, task: Task, worker: str, result: Counted | Declined | Failed
+    context: EventContext, reader: FileReader, task: Task, worker: str, result: Counted | Declined | Failed
 ) -> Iterator[Rows | CountedBatch]:
     """Advance `reader` to the end of the task's part, by skipping it if `result` is usable and else by reading it."""
     part, line_offset = task.part, 0

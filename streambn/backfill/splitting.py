@@ -11,9 +11,10 @@ from itertools import pairwise
 
 from streambn.backfill.tasks import ByteRange, RowGroups, Span, Task, WholeText, compute_digest
 from streambn.errors import SourceError
+from streambn.events.context import EventContext
 from streambn.tables.parsers import ChunkParser
 from streambn.tables.sources.files import EventFile, FileSource
-from streambn.tables.text_reader import ReadContext, TextReader
+from streambn.tables.text_reader import TextReader
 from streambn.tables.tracking.positions import Position
 
 _PROBE_SIZE = 2**16
@@ -29,7 +30,7 @@ def can_split_text(file: EventFile, encoding: str, split_size: int) -> bool:
     return is_plain_text and file.get_version().size > split_size and _is_decodable_by_line(encoding)
 
 
-def split_file(context: ReadContext, file: EventFile, start: Position | None, split_size: int) -> list[Task]:
+def split_file(context: EventContext, file: EventFile, start: Position | None, split_size: int) -> list[Task]:
     """Return the tasks for what follows `start`, in order. Byte ranges ignore it, and leave out both ends."""
     if file.format == "parquet":
         return list(_split_parquet(context, file, start.row_count if start else 0, split_size))
@@ -39,7 +40,7 @@ def split_file(context: ReadContext, file: EventFile, start: Position | None, sp
     return [_create_task(file, WholeText(start, size), ((0, size),), size)]
 
 
-def split_text(context: ReadContext, file: EventFile, offset: int, split_size: int) -> list[Task]:
+def split_text(context: EventContext, file: EventFile, offset: int, split_size: int) -> list[Task]:
     """Return adjacent byte ranges, from after `offset` and the header to shortly before the end of the file."""
     parser, head_size = read_header(context, file)
     first_offset, last_offset = max(offset, head_size), file.get_version().size - _PROBE_SIZE
@@ -55,7 +56,7 @@ def split_text(context: ReadContext, file: EventFile, offset: int, split_size: i
     ]
 
 
-def read_header(context: ReadContext, file: EventFile) -> tuple[ChunkParser | None, int]:
+def read_header(context: EventContext, file: EventFile) -> tuple[ChunkParser | None, int]:
     """Return a text file's parser, and the number of stored bytes that were read to find it."""
     source = FileSource(file)
     reader = TextReader(context, source, file.name, file.format)
@@ -94,7 +95,7 @@ def _find_boundary(file: EventFile, parser: ChunkParser, encoding: str, offset: 
     return None
 
 
-def _split_parquet(context: ReadContext, file: EventFile, skipped_row_count: int, split_size: int) -> Iterator[Task]:
+def _split_parquet(context: EventContext, file: EventFile, skipped_row_count: int, split_size: int) -> Iterator[Task]:
     """Yield runs of row groups that have about `split_size` values."""
     from streambn.events.parquet_rows import read_parquet_metadata
 

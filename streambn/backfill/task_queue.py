@@ -13,11 +13,11 @@ from msgspec import msgpack
 from streambn.backfill.splitting import can_split_text, split_file, split_text
 from streambn.backfill.tasks import Request, Result, Task, WholeText
 from streambn.errors import SourceError
+from streambn.events.context import EventContext
 from streambn.networks.serialization import serialize_network
 from streambn.tables.file_reader import FileReader
 from streambn.tables.sources.files import FileVersion, open_event_file
 from streambn.tables.sources.s3 import create_path, is_object_url
-from streambn.tables.text_reader import ReadContext
 from streambn.tables.tracking.resumption import Resumer
 
 _BUNDLES_PER_THREAD = 4
@@ -60,7 +60,7 @@ class TaskQueue:
     """
 
     def __init__(
-        self, executor: Executor, context: ReadContext, resumer: Resumer, names: Sequence[str], split_size: int
+        self, executor: Executor, context: EventContext, resumer: Resumer, names: Sequence[str], split_size: int
     ) -> None:
         self._executor = executor
         self._context = context

@@ -24,6 +24,7 @@ from streambn.backfill.tasks import (
 )
 from streambn.errors import SourceError
 from streambn.events.batches import group_rows
+from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
 from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.serialization import deserialize_network
@@ -31,7 +32,7 @@ from streambn.storage import pack_counts
 from streambn.tables.file_reader import FileReader
 from streambn.tables.rows import RejectedRow, Rows
 from streambn.tables.sources.files import EventFile, FileSource, open_event_file
-from streambn.tables.text_reader import ReadContext, TextReader
+from streambn.tables.text_reader import TextReader
 from streambn.tables.tracking.positions import Cursor, PositionTable
 
 DIFFERENT_FILE_PROBLEM = "sees other content at {} than this machine does, or the file has changed meanwhile."
@@ -42,7 +43,7 @@ _REJECTED_SIZE_REASON = "There are too many invalid rows to hold in memory."
 _SAMPLE_EVENT_COUNT = 200
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-# A `ReadContext` is not thread-safe, and too slow to create for each small file.
+# A `EventContext` is not thread-safe, and too slow to create for each small file.
 _thread_state = threading.local()
 
 
@@ -52,7 +53,7 @@ def run_task(payload: bytes) -> bytes:
     if getattr(_thread_state, "key", None) != (request.network, request.options):
         _raise_malloc_thresholds()
         encoder = EventEncoder(deserialize_network(request.network), request.options.unobserved)
-        _thread_state.context = ReadContext(encoder, request.options)
+        _thread_state.context = EventContext(encoder, request.options)
         _thread_state.key = request.network, request.options
     results: list[Result] = []
     rejected_size = 0
@@ -72,7 +73,7 @@ def _raise_malloc_thresholds() -> None:
         set_option(_M_TRIM_THRESHOLD, 2**25)
 
 
-def _count_task(context: ReadContext, task: Task) -> Result:
+def _count_task(context: EventContext, task: Task) -> Result:
     # The name is only for messages, and MessagePack strings cannot hold an undecodable one.
     name = task.file_name.encode(errors="replace").decode()
     try:
@@ -96,7 +97,7 @@ def _count_task(context: ReadContext, task: Task) -> Result:
             return Declined(str(error))
 
 
-def _count_whole_text(context: ReadContext, file: EventFile, part: WholeText) -> Result:
+def _count_whole_text(context: EventContext, file: EventFile, part: WholeText) -> Result:
     reader = FileReader(context, file, PositionTable({}), part.start)
     reader.source.raw.end_offset = part.size
     reader.text_reader.warns_if_empty = False  # The client logs that warning.
@@ -105,7 +106,7 @@ def _count_whole_text(context: ReadContext, file: EventFile, part: WholeText) ->
     return result
 
 
-def _count_byte_range(context: ReadContext, file: EventFile, part: ByteRange) -> Result:
+def _count_byte_range(context: EventContext, file: EventFile, part: ByteRange) -> Result:
     source, cursor = FileSource(file, offset=part.start), Cursor(None)
     source.raw.end_offset, source.is_finished, cursor.header_size = part.stop, False, 0
     reader = TextReader(context, source, file.name, file.format, cursor, parser=read_header(context, file)[0])
@@ -121,12 +122,10 @@ def _count_byte_range(context: ReadContext, file: EventFile, part: ByteRange) ->
     return result
 
 
-def _count_row_groups(context: ReadContext, file: EventFile, part: RowGroups) -> Result:
-    from streambn.events.parquet_rows import read_parquet_rows
-
+def _count_row_groups(context: EventContext, file: EventFile, part: RowGroups) -> Result:
     with file.open_arrow_file() as arrow_file:
         row_groups = range(part.start, part.stop)
-        rows = read_parquet_rows(context.encoder, arrow_file, file.name, part.skipped_row_count, row_groups)
+        rows = context.read_parquet_rows(arrow_file, file.name, part.skipped_row_count, row_groups)
         result = _sum_rows(context, rows)
     file.check_entity_tag()
     return result
@@ -136,7 +135,7 @@ def _measure_rows(rows: list[RejectedRow]) -> int:
     return sum(len(row.record) + len(row.reason) + _REJECTED_ROW_OVERHEAD for row in rows)
 
 
-def _sum_rows(context: ReadContext, chunks: Iterable[Rows]) -> Counted:
+def _sum_rows(context: EventContext, chunks: Iterable[Rows]) -> Counted:
     network = context.encoder.network
     counter, counts = CellCounter(network), np.zeros(network.cell_count, dtype=np.int64)
     result, rejected_size = Counted(b"", 0, [], b""), 0

@@ -77,10 +77,10 @@ class InputEncoder:
         return codes
 
     def _encode_paths(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Codes]:
+        from streambn.events.context import EventContext
         from streambn.events.pipeline import read_rows
-        from streambn.tables.text_reader import ReadContext
 
-        context = ReadContext(self._encoder, self._options)
+        context = EventContext(self._encoder, self._options)
         sources = list(map(os.fsdecode, paths))
         with closing(read_rows(context, sources, threading.Event(), self._skips_copies)) as chunks:
             for group in filter(None, group_rows(chunks, self._encoder.network)):

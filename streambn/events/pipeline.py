@@ -10,6 +10,7 @@ import numpy as np
 
 from streambn.errors import ParameterError, SourceError, StreambnError, format_names, format_suggestion, quote_text
 from streambn.events.batches import CountedBatch, EncodedRows, group_rows
+from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
 from streambn.extras import import_extra
 from streambn.networks.counting.cell_counter import CellCounter
@@ -18,7 +19,6 @@ from streambn.tables.read_options import FORMATS, ReadOptions
 from streambn.tables.scheduling import read_sources
 from streambn.tables.sources.listing import Sources, classify_sources, walk_directory
 from streambn.tables.sources.s3 import is_object_url
-from streambn.tables.text_reader import ReadContext
 from streambn.tables.tracking.offsets import ClaimPartitions, OffsetTable
 from streambn.tables.tracking.positions import PositionTable
 
@@ -52,7 +52,7 @@ def count_sources(
     precede it. `positions` is the table of what has been counted before, with each batch's changes applied to it. If it
     is None, every source is read from its start. `claim_partitions` is called before a partition's first read.
     """
-    context, counter = ReadContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
+    context, counter = EventContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
     classified_sources = validate_sources(sources, options)
     table = None if positions is None else PositionTable(positions)
     offsets = OffsetTable(positions or {}, claim_partitions)
@@ -82,7 +82,7 @@ def count_rows(
 
 
 def read_rows(
-    context: ReadContext, sources: Sequence[str], stop: threading.Event, skips_copies: bool = False
+    context: EventContext, sources: Sequence[str], stop: threading.Event, skips_copies: bool = False
 ) -> Generator[EncodedRows | None, None, None]:
     """Yield the rows of `sources` from their start and in order, and None before waiting for input.
 

@@ -17,6 +17,7 @@ from streambn.cli.common.output import format_count
 from streambn.cli.common.signals import STOP_SIGNALS
 from streambn.errors import ParameterError
 from streambn.events.batches import group_rows
+from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
 from streambn.events.pipeline import check_sources, read_rows
 from streambn.events.results import PredictTask, ResultBuilder, ScoreTask, Task, check_kept_names
@@ -24,7 +25,6 @@ from streambn.networks.network import Network
 from streambn.networks.states import NameMatcher, fold_name
 from streambn.tables.output.writers import check_table_output, write_tables
 from streambn.tables.read_options import FORMATS, ReadOptions
-from streambn.tables.text_reader import ReadContext
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -74,7 +74,7 @@ def write_results(
         builder = ResultBuilder(encoder, task, output_format)
         if follow:
             _stop_on_signal(stop)
-        with closing(_generate_tables(ReadContext(encoder, options), source, stop, current, builder)) as tables:
+        with closing(_generate_tables(EventContext(encoder, options), source, stop, current, builder)) as tables:
             write_tables(tables, output, output_format, is_live=follow)
     if output != "-":
         click.echo(f"Wrote {format_count(builder.row_count, 'row')} to {output}.", err=True)
@@ -105,7 +105,7 @@ def _match_target(network: Network, target: str) -> int:
 
 
 def _generate_tables(
-    context: ReadContext, source: str, stop: threading.Event, current: CurrentModel, builder: ResultBuilder
+    context: EventContext, source: str, stop: threading.Event, current: CurrentModel, builder: ResultBuilder
 ) -> Generator[Any, None, None]:
     """Yield at least one table. When following, the first may be empty, so that the header is not delayed."""
     has_table = False
