@@ -1,6 +1,7 @@
 """Conversion of small batches of state codes to cell indices, with a few NumPy calls for the whole network."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class CellIndexer:
         self._members = members
         self._strides = strides[:, np.newaxis]
         self._offsets = network.cell_offsets[order, np.newaxis]
+        self._variable_rows = np.argsort(order)
+        self._cell_count = network.cell_count
         self._parent_term_counts = [len(terms) for terms in terms_by_depth[1:]]
         self.chunk_event_count = max(1, _CHUNK_ENTRIES // len(members))
 
@@ -49,6 +52,15 @@ class CellIndexer:
         indices += self._event_offsets
         return indices
 
+    def compute_cells(self, columns: Codes) -> IntArray:
+        """Return each family's cell in each event, in the shape of `columns`. It is negative if a member is missing."""
+        cells = np.empty(columns.shape, np.int64)
+        for start in range(0, columns.shape[1], self.chunk_event_count):
+            chunk = columns[:, start : start + self.chunk_event_count]
+            indices = self.compute_unordered_indices(np.where(chunk < 0, -np.int64(self._cell_count), chunk).T)
+            cells[:, start : start + self.chunk_event_count] = indices[self._variable_rows]
+        return cells
+
     def compute_unordered_indices(self, codes: Codes) -> IntArray:
         """Return cell indices of shape (variable_count, event_count), with the variables in an unspecified order."""
         terms = np.asarray(codes.T, dtype=np.int64, order="C").take(self._members, axis=0)
@@ -61,3 +73,6 @@ class CellIndexer:
             prefix += terms[start : start + term_count]
             start += term_count
         return indices
+
+
+get_cell_indexer = lru_cache(maxsize=4)(CellIndexer)

@@ -22,15 +22,15 @@ def select_code_dtype(network: Network) -> np.dtype[np.signedinteger]:
     return select_integer_dtype(max(network.state_counts) - 1)
 
 
-def select_chunk_event_count(network: Network) -> int:
+def select_chunk_event_count(network: Network, max_entries: int = _MAX_CHUNK_ENTRIES) -> int:
     """Return the number of events to process at once: many enough to amortise NumPy calls, in bounded memory."""
-    return min(_MAX_CHUNK_EVENTS, _MAX_CHUNK_ENTRIES // network.variable_count)
+    return min(_MAX_CHUNK_EVENTS, max_entries // network.variable_count)
 
 
-def iterate_column_chunks(network: Network, codes: Codes) -> Iterator[Codes]:
+def iterate_column_chunks(network: Network, codes: Codes, max_entries: int = _MAX_CHUNK_ENTRIES) -> Iterator[Codes]:
     """Yield consecutive chunks of `codes`, transposed so that each variable is one contiguous, narrow row."""
     dtype = select_code_dtype(network)
-    chunk_event_count = select_chunk_event_count(network)
+    chunk_event_count = select_chunk_event_count(network, max_entries)
     # Transposing in blocks keeps the strided reads within the CPU cache.
     block_event_count = max(64, _TRANSPOSE_BLOCK_ENTRIES // network.variable_count)
     for chunk_start in range(0, len(codes), chunk_event_count):

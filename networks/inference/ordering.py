@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from streambn.errors import LimitError
 from streambn.limits import MAX_FACTOR_ENTRIES
@@ -14,15 +14,15 @@ _FILL_SEARCH_ENTRIES_PER_VARIABLE = 512
 
 
 def find_elimination_order(
-    scopes: Sequence[Sequence[int]], state_counts: Sequence[int], target: int | None
+    scopes: Sequence[Sequence[int]], state_counts: Sequence[int], deferred: Set[int]
 ) -> list[int]:
-    """Return an order for all variables in `scopes` except `target`, or raise `LimitError` if none is small enough.
+    """Return an order of the variables in `scopes` that ends with `deferred`. Raise `LimitError` if all are too large.
 
     The minimum-size heuristic runs first. Unless its order is already cheap, minimum fill-in is tried as well.
     """
-    entry_count, order = _search_order(scopes, state_counts, target, scores_fill=False)
+    entry_count, order = _search_order(scopes, state_counts, deferred, scores_fill=False)
     if entry_count > _FILL_SEARCH_ENTRIES_PER_VARIABLE * len(order):
-        entry_count, order = min((entry_count, order), _search_order(scopes, state_counts, target, scores_fill=True))
+        entry_count, order = min((entry_count, order), _search_order(scopes, state_counts, deferred, scores_fill=True))
     if entry_count == math.inf:
         raise LimitError(
             f"Exact inference for this query needs a factor above the limit of {MAX_FACTOR_ENTRIES:,} entries."
@@ -31,7 +31,7 @@ def find_elimination_order(
 
 
 def _search_order(
-    scopes: Sequence[Sequence[int]], state_counts: Sequence[int], target: int | None, *, scores_fill: bool
+    scopes: Sequence[Sequence[int]], state_counts: Sequence[int], deferred: Set[int], *, scores_fill: bool
 ) -> tuple[float, list[int]]:
     """Return the total size of an order's factors, which is infinite if one is above the limit, and the order."""
     graph: dict[int, set[int]] = {}
@@ -42,13 +42,14 @@ def _search_order(
         neighbours.remove(variable)
 
     heap: list[tuple[int, int, int]] = []
+    blocked = set(deferred)
     current_scores: dict[int, tuple[int, int, int]] = {}
 
     def update_scores(variables: Iterable[int]) -> None:
         for variable in variables:
             neighbours = graph[variable]
             current_scores.pop(variable, None)
-            if variable == target or len(neighbours) > _MAX_NEIGHBOURS:
+            if variable in blocked or len(neighbours) > _MAX_NEIGHBOURS:
                 continue
             size = math.prod(map(state_counts.__getitem__, neighbours), start=state_counts[variable])
             if size <= MAX_FACTOR_ENTRIES:
@@ -59,7 +60,11 @@ def _search_order(
 
     update_scores(graph)
     entry_count, order = 0, []
-    while heap:
+    while heap or (blocked and graph and graph.keys() <= blocked):
+        if not heap:
+            blocked.clear()
+            update_scores(graph)
+            continue
         _, size, variable = score = heapq.heappop(heap)
         if current_scores.get(variable) is not score:
             continue
@@ -75,4 +80,4 @@ def _search_order(
                 affected.update(*(adjacent & graph[other] for other in added if other > neighbour))
             adjacent |= added
         update_scores(affected)
-    return (entry_count if graph.keys() <= {target} else math.inf), order
+    return (math.inf if graph else entry_count), order

@@ -55,19 +55,14 @@ def create_plan(network: Network, target: int | None, observed: Set[int]) -> Pla
         gathered_variables = []
     for variable in gathered_variables:
         del families[variable]
-    plan = plan_families(network, families, target, observed)
-    return Plan(plan.leaves, plan.steps, np.array(gathered_variables, dtype=np.int64))
-
-
-def plan_families(network: Network, children: Iterable[int], target: int | None, observed: Set[int]) -> Plan:
-    """Plan the product of the CPDs of `children`, summed over every unobserved variable except `target`."""
-    leaves = [_create_leaf(network, _get_family_scope(network, child), observed) for child in children]
+    leaves = [_create_leaf(network, family, observed) for family in families.values()]
     scopes = [leaf.scope for leaf in leaves]
     builder = _StepBuilder(network.state_counts, scopes, target)
-    for variable in find_elimination_order(scopes, network.state_counts, target):
-        builder.eliminate_variable(variable)
+    for variable in find_elimination_order(scopes, network.state_counts, set() if target is None else {target}):
+        if variable != target:
+            builder.eliminate_variable(variable)
     builder.multiply_remaining_factors()
-    return Plan(leaves, builder.steps, np.empty(0, dtype=np.int64))
+    return Plan(leaves, builder.steps, np.array(gathered_variables, dtype=np.int64))
 
 
 def _get_family_scope(network: Network, child: int) -> Scope:

@@ -1,15 +1,15 @@
 """Log-probabilities and predictions for batches of events, with missing variables summed out."""
 
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from streambn.errors import LimitError
-from streambn.networks.counting.cell_indices import CellIndexer
-from streambn.networks.counting.code_columns import iterate_column_chunks, select_chunk_event_count
+from streambn.networks.counting.cell_indices import get_cell_indexer
+from streambn.networks.counting.code_columns import iterate_column_chunks, select_code_dtype
 from streambn.networks.counting.family_groups import group_families
 from streambn.networks.counting.joint_indices import JointIndexer, select_block_size
-from streambn.networks.inference.marginalisation import Component, Marginaliser
+from streambn.networks.inference.components import get_tree_planner
 from streambn.networks.network import MISSING_CODE, Codes, FloatArray, IntArray, Network
 
 # Without a floor, one combination that the training events lack would rule out every state of the target.
@@ -29,7 +29,7 @@ class Scorer:
     def __init__(self, network: Network, cpds: FloatArray) -> None:
         self._network = network
         self._cpds = cpds
-        self._certain_variables = [variable for variable, count in enumerate(network.state_counts) if count == 1]
+        self._planner = get_tree_planner(network)
 
     def compute_log_probabilities(self, codes: Codes) -> FloatArray:
         """Return ln P(observed values) for each event, with -inf for an impossible one."""
@@ -38,17 +38,31 @@ class Scorer:
 
     def predict_states(self, codes: Codes, target: int) -> tuple[IntArray, FloatArray]:
         """Return the most probable state of `target` given each event's other values, and its probability."""
-        states, probabilities = np.zeros(len(codes), np.int64), np.ones(len(codes))
+        states, probabilities = [np.zeros(0, np.int64)], [np.zeros(0)]
+        for posteriors in self.iterate_posteriors(codes, target):
+            states.append(posteriors.argmax(axis=0))
+            probabilities.append(posteriors.max(axis=0))
+        return np.concatenate(states), np.concatenate(probabilities)
+
+    def iterate_posteriors(self, codes: Codes, target: int) -> Iterator[FloatArray]:
+        """Yield P(state | other values) for consecutive events, with a row per state of `target`."""
         state_count = self._network.state_counts[target]
-        if state_count == 1:
-            return states, probabilities
-        chunk_size = min(select_chunk_event_count(self._network), max(1, _MAX_POSTERIOR_ENTRIES // state_count))
+        chunk_size = max(1, _MAX_POSTERIOR_ENTRIES // state_count)
         for start in range(0, len(codes), chunk_size):
-            rows = slice(start, start + chunk_size)
-            log_weights = self._weigh_states(codes[rows], target)
-            states[rows] = log_weights.argmax(axis=0)
-            probabilities[rows] = 1 / np.exp(log_weights - log_weights.max(axis=0)).sum(axis=0)
-        return states, probabilities
+            for columns in iterate_column_chunks(self._network, codes[start : start + chunk_size]):
+                yield self._compute_posteriors(columns, target) if state_count > 1 else np.ones((1, columns.shape[1]))
+
+    def impute_codes(self, codes: Codes) -> Codes:
+        """Return `codes` with each event's jointly most probable missing values. Those past the limit stay missing."""
+        chunks = [np.zeros((self._network.variable_count, 0), select_code_dtype(self._network))]
+        for columns in iterate_column_chunks(self._network, codes):
+            chunks.append(self._planner.copy_columns(columns, np.arange(columns.shape[1])))
+            events = np.flatnonzero(chunks[-1].min(axis=0) == MISSING_CODE)
+            for tree, _, evidence in self._planner.group_events(chunks[-1].take(events, axis=1), keeps_barren=True):
+                best_codes = tree.find_most_probable(self._floored_cpds, evidence, tree.hidden)[1] if tree else {}
+                for variable, variable_codes in best_codes.items():
+                    chunks[-1][variable, events[evidence.events]] = variable_codes
+        return np.concatenate(chunks, axis=1).T
 
     @cached_property
     def _log_cpds(self) -> FloatArray:
@@ -56,8 +70,8 @@ class Scorer:
             return np.log(self._cpds)
 
     @cached_property
-    def _floored_log_cpds(self) -> FloatArray:
-        return np.log(np.maximum(self._cpds, PREDICTION_FLOOR))
+    def _floored_cpds(self) -> FloatArray:
+        return np.maximum(self._cpds, PREDICTION_FLOOR)
 
     @cached_property
     def _joint_tables(self) -> FloatArray:
@@ -69,14 +83,6 @@ class Scorer:
         ]
         return np.concatenate(tables)
 
-    @cached_property
-    def _indexer(self) -> CellIndexer:
-        return CellIndexer(self._network)
-
-    @cached_property
-    def _marginaliser(self) -> Marginaliser:
-        return Marginaliser(self._network)
-
     def _score_chunk(self, columns: Codes) -> FloatArray:
         totals, tables = np.zeros(columns.shape[1]), self._joint_tables
         for indexer in _get_group_indexers(self._network, select_block_size(len(totals))):
@@ -84,52 +90,27 @@ class Scorer:
                 totals += terms
             tables = tables[indexer.size :]
         if columns.min() == MISSING_CODE:
-            incomplete_events = np.flatnonzero(columns.min(axis=0) == MISSING_CODE)
-            totals[incomplete_events] = self._score_incomplete_events(self._copy_codes(columns.T, incomplete_events))
+            events = np.flatnonzero(columns.min(axis=0) == MISSING_CODE)
+            totals[events] = self._score_incomplete_events(self._planner.copy_columns(columns, events))
         return totals
 
-    def _score_incomplete_events(self, codes: Codes) -> FloatArray:
-        totals = np.zeros(len(codes))
-        for start in range(0, len(codes), self._indexer.chunk_event_count):
-            rows = slice(start, start + self._indexer.chunk_event_count)
-            # A missing value becomes so negative that the cell index of every family with it is negative.
-            wide_codes = np.where(codes[rows] == MISSING_CODE, -np.int64(len(self._cpds)), codes[rows])
-            cells = self._indexer.compute_unordered_indices(wide_codes)
-            totals[rows] = self._log_cpds.take(cells, mode="clip").sum(axis=0, where=cells >= 0)
-        for component, events in self._marginaliser.group_events(codes == MISSING_CODE, None).items():
-            totals[events] += self._evaluate_component(self._log_cpds, component, codes, events, None)
+    def _score_incomplete_events(self, columns: Codes) -> FloatArray:
+        totals, has_whole_tree = np.zeros(columns.shape[1]), False
+        for tree, component, evidence in self._planner.group_events(columns, keeps_barren=False):
+            totals[evidence.events] += tree.compute_log_probabilities(self._cpds, evidence) if tree else np.nan
+            has_whole_tree = component is None
+        indexer = get_cell_indexer(self._network)
+        for start in range(0, 0 if has_whole_tree else len(totals), indexer.chunk_event_count):
+            events = slice(start, start + indexer.chunk_event_count)
+            cells = indexer.compute_cells(columns[:, events])
+            totals[events] += self._log_cpds.take(cells, mode="clip").sum(axis=0, where=cells >= 0)
         return np.minimum(totals, 0)
 
-    def _weigh_states(self, codes: Codes, target: int) -> FloatArray:
-        """Return the unnormalised log posterior, with a row per state and a column per event."""
-        log_cpds, log_weights = self._floored_log_cpds, np.empty((self._network.state_counts[target], len(codes)))
-        [blanket] = self._marginaliser.find_components(1 << target, target)
-        is_incomplete = np.zeros(len(codes), bool)
-        for variable in self._marginaliser.list_observed_variables(blanket):
-            is_incomplete |= codes[:, variable] == MISSING_CODE
-        complete_events, incomplete_events = np.flatnonzero(~is_incomplete), np.flatnonzero(is_incomplete)
-        log_weights[:, complete_events] = self._evaluate_component(log_cpds, blanket, codes, complete_events, target)
-        if incomplete_events.size:
-            codes = self._copy_codes(codes, incomplete_events)
-            codes[:, target] = MISSING_CODE
-            for component, events in self._marginaliser.group_events(codes == MISSING_CODE, target).items():
-                weights = self._evaluate_component(log_cpds, component, codes, events, target)
-                log_weights[:, incomplete_events[events]] = weights
-        return log_weights
-
-    def _copy_codes(self, codes: Codes, events: IntArray) -> Codes:
-        """Return the codes of `events`, with the only state of each single-state variable filled in."""
-        codes = codes[events]
-        codes[:, self._certain_variables] = 0
-        return codes
-
-    def _evaluate_component(
-        self, log_cpds: FloatArray, component: Component, codes: Codes, events: IntArray, target: int | None
-    ) -> FloatArray | float:
-        try:
-            return self._marginaliser.evaluate_component(log_cpds, component, codes, events, target)
-        except LimitError:
-            return np.nan
+    def _compute_posteriors(self, columns: Codes, target: int) -> FloatArray:
+        posteriors = np.empty((self._network.state_counts[target], columns.shape[1]))
+        for events, (tree, _, evidence) in self._planner.group_blankets(columns, target):
+            posteriors[:, events] = tree.compute_last_marginal(self._floored_cpds, evidence) if tree else np.nan
+        return posteriors
 
 
 @lru_cache(maxsize=16)

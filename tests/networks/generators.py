@@ -35,6 +35,20 @@ def create_binary_network(parents):
     return Network({name: ["0", "1"] for name in parents}, parents)
 
 
+def create_intractable_network():
+    """Return 30 roots, followed by a child for each pair of them."""
+    roots = [f"root{index}" for index in range(30)]
+    parents = {f"{first}-{second}": [first, second] for first in roots for second in roots if first < second}
+    return Network({name: ["no", "yes"] for name in [*roots, *parents]}, parents)
+
+
+def create_codes(network, seed, event_count, missing_share):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(network.state_counts, size=(event_count, network.variable_count), dtype=np.int8)
+    codes[rng.random(codes.shape) < missing_share] = -1
+    return codes
+
+
 def compute_cell_index(network, variable, event):
     index = 0
     for member in network.family_indices[variable]:

@@ -1,18 +1,11 @@
 import numpy as np
 import pytest
 
-from streambn import Network, load_model
+from streambn import load_model
 from streambn.networks.inference.elimination import InferenceEngine
 from streambn.networks.inference.scoring import PREDICTION_FLOOR, Scorer
 from streambn.networks.sampling import Sampler
-from tests.networks.generators import create_random_model, enumerate_joint
-
-
-def create_codes(network, seed, event_count, missing_share):
-    rng = np.random.default_rng(seed)
-    codes = rng.integers(network.state_counts, size=(event_count, network.variable_count), dtype=np.int8)
-    codes[rng.random(codes.shape) < missing_share] = -1
-    return codes
+from tests.networks.generators import create_codes, create_intractable_network, create_random_model, enumerate_joint
 
 
 def sum_joint(joint, event):
@@ -62,11 +55,20 @@ def test_large_network_agrees_with_single_queries():
 
 
 def test_intractable_event_gets_nan_and_the_others_are_scored():
-    roots = [f"root{index}" for index in range(30)]
-    parents = {f"{first}-{second}": [first, second] for first in roots for second in roots if first < second}
-    network = Network({name: ["no", "yes"] for name in [*roots, *parents]}, parents)
+    network = create_intractable_network()
     codes = np.zeros((2, network.variable_count), np.int8)
-    codes[0, : len(roots)] = -1
+    codes[0, :30] = -1
     scorer = Scorer(network, np.full(network.cell_count, 0.5))
     np.testing.assert_allclose(scorer.compute_log_probabilities(codes), [np.nan, network.variable_count * np.log(0.5)])
     np.testing.assert_allclose(scorer.predict_states(codes, 0)[1], [np.nan, 0.5])
+
+
+@pytest.mark.parametrize("event_count", [1, 60])
+@pytest.mark.parametrize("seed", range(10))
+def test_imputed_codes_are_jointly_most_probable(seed, event_count):
+    network, cpds = create_random_model(seed, variable_count=6)
+    codes, joint = create_codes(network, seed, event_count, seed / 10), enumerate_joint(network, cpds)
+    imputed_codes = Scorer(network, cpds).impute_codes(codes)
+    assert ((imputed_codes == codes) | (codes < 0) & (imputed_codes >= 0)).all()
+    expected = [joint[tuple(slice(None) if code < 0 else code for code in event)].max() for event in codes]
+    np.testing.assert_allclose(joint[tuple(imputed_codes.T)], expected, rtol=1e-12)
