@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
+import math
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,23 @@ import numpy as np
 from streambn.errors import SourceError
 from streambn.limits import MAX_RECORD_BYTES
 from streambn.tables.rows import Rows
-from streambn.tables.sources.kafka import BROKER_TIMEOUT, Topic, TopicConsumer
+from streambn.tables.sources.kafka import RetriableBrokerError, Topic, TopicConsumer, TopicMetadata
 from streambn.tables.text_reader import ReadContext
 from streambn.tables.tracking.offsets import OffsetTable, format_partition_key
+from streambn.tables.tracking.partitions import PartitionCursor
 
 logger = logging.getLogger(__name__)
 
-_MAX_CHUNK_MESSAGES = 2000
+_MAX_CHUNK_MESSAGES = 10_000
 _METADATA_INTERVAL = 30.0
-_REFRESH_TIMEOUT = 1.0
+_PROGRESS_TIMEOUT = 30.0
+_RETRY_INTERVAL = 0.5
 _POLL_SECONDS = 0.01
 _SHOWN_RECORD_SIZE = 1024
-
-
-@dataclass
-class _Partition:
-    key: str
-    name: str
-    next_offset: int
-    # Where the partition ended when it was opened. Without `follow`, reading stops there.
-    end_offset: int
+# Confluent's prefixes with a schema id and with a schema GUID, and that of AWS Glue.
+_SCHEMA_PREFIX_PATTERN = re.compile(rb"\x00.{4}|\x01.{16}|\x03[\x00\x05].{16}", re.DOTALL)
+_SCHEMA_HEADER = "__value_schema_id"
+_JSON_OBJECT_PATTERN = re.compile(rb'\s*\{\s*["}]')
 
 
 class TopicReader:
@@ -46,27 +44,37 @@ class TopicReader:
         self._offsets = offsets
         self._parser = context.create_json_parser(str(topic))
         self._has_warned = False
-        self._partitions: dict[int, _Partition] = {}
+        # In UTF-16 and UTF-32, plain JSON can start like a schema prefix.
+        self._allows_prefix = b"\0" not in "{".encode(self._options.encoding)
+        self._cursors_by_key: dict[str, PartitionCursor] = {}
+        self._cursors: dict[int, PartitionCursor] = {}
         self._consumer = TopicConsumer(topic)
-        self._metadata_time: float | None = None
+        # None until the partitions are assigned, and whenever they must be assigned again.
+        self._metadata: TopicMetadata | None = None
+        self._unverified_messages: list[Any] = []
+        self._refresh_time = self._retry_time = self._warning_time = -math.inf
         self._progress_time = time.monotonic()
 
     @property
     def is_finished(self) -> bool:
-        if self._options.follow or self._metadata_time is None:
+        if self._options.follow or self._metadata is None:
             return False
-        return all(partition.next_offset >= partition.end_offset for partition in self._partitions.values())
+        return all(cursor.is_finished for cursor in self._cursors.values())
 
     def read_chunk(self) -> Iterator[Rows]:
-        self._refresh_partitions()
-        messages = self._consumer.read_messages(_MAX_CHUNK_MESSAGES)
+        messages = self._fetch_messages() if time.monotonic() >= self._retry_time else []
         self.is_idle = not messages
         runs = defaultdict(list)
         for message in messages:
             runs[message.partition()].append(message)
         for number, run in runs.items():
-            yield from self._read_run(self._partitions.get(number), run)
-        self._check_progress(bool(messages))
+            if cursor := self._cursors.get(number):
+                yield from self._read_run(cursor, run)
+            else:
+                for message in run:
+                    self._consumer.check_event(message.error())
+        if not self._options.follow and time.monotonic() > self._progress_time + _PROGRESS_TIMEOUT:
+            raise SourceError(f"{self._topic} stopped responding before its end. {self._consumer.last_error}")
         if self._options.follow and not self._has_warned and (problem := self.describe_absent_variables()):
             self._has_warned = True
             logger.warning("%s Later messages may resolve this.", problem)
@@ -78,69 +86,91 @@ class TopicReader:
     def close(self) -> None:
         self._consumer.close()
 
-    def _refresh_partitions(self) -> None:
-        """Open the topic's partitions, and later those that are added to it."""
-        if self._metadata_time is None:
-            self._open_partitions(*self._consumer.read_metadata())
-        elif self._options.follow and time.monotonic() >= self._metadata_time + _METADATA_INTERVAL:
-            metadata = None
-            with contextlib.suppress(SourceError):
-                metadata = self._consumer.read_metadata(_REFRESH_TIMEOUT)
-            if metadata:
-                self._open_partitions(*metadata)
-            else:
-                logger.warning("%s is unreachable. %s", self._topic, self._consumer.last_error)
-        else:
-            return
-        self._metadata_time = self._progress_time = time.monotonic()
+    def _fetch_messages(self) -> list[Any]:
+        """Return messages and error events that are known to come from the topic that was opened."""
+        try:
+            topic_id = self._refresh_metadata().topic_id
+            messages = self._unverified_messages or self._consumer.read_messages(_MAX_CHUNK_MESSAGES)
+            self._unverified_messages = messages
+            # librdkafka continues at the same offsets in a re-created topic, so the id is read after the messages.
+            if messages and topic_id and self._consumer.read_topic_id() != topic_id:
+                messages, self._metadata = [], None
+        except RetriableBrokerError as error:
+            now = time.monotonic()
+            self._retry_time, self._consumer.last_error = now + _RETRY_INTERVAL, str(error)
+            if now >= self._warning_time + _METADATA_INTERVAL:
+                self._warning_time = now
+                logger.warning("%s The request is retried.", error)
+            return []
+        self._unverified_messages = []
+        return messages
 
-    def _open_partitions(self, cluster_id: str, numbers: list[int]) -> None:
-        numbers_by_key = {format_partition_key(cluster_id, self._topic.name, number): number for number in numbers}
-        assignments = {}
-        for key, stored_offset in self._offsets.open_partitions(numbers_by_key).items():
-            number = numbers_by_key[key]
-            first_offset, end_offset = self._consumer.read_offset_range(number)
-            partition = _Partition(key, f"{self._topic}, partition {number}", first_offset, end_offset)
-            if stored_offset is not None:
-                if first_offset <= stored_offset <= end_offset:
-                    partition.next_offset = stored_offset
-                elif self._options.rotated:
-                    logger.warning("%s has no offset %d. Reading from %d.", partition.name, stored_offset, first_offset)
-                else:
-                    raise _create_offset_error(partition.name, stored_offset)
-            self._partitions[number], assignments[number] = partition, partition.next_offset
-            self._offsets.put_offset(key, partition.next_offset)
-        if assignments:
-            self._consumer.assign_partitions(assignments)
+    def _refresh_metadata(self) -> TopicMetadata:
+        """Assign the topic's partitions, and again when the topic has changed."""
+        if self._metadata is None or (self._options.follow and time.monotonic() >= self._refresh_time):
+            metadata = self._consumer.read_metadata()
+            if metadata != self._metadata:
+                self._metadata, self._unverified_messages = None, []
+                self._assign_partitions(metadata)
+            self._metadata, self._refresh_time = metadata, time.monotonic() + _METADATA_INTERVAL
+        return self._metadata
 
-    def _read_run(self, partition: _Partition | None, run: list[Any]) -> Iterator[Rows]:
-        """Read one partition's messages and error events, in order."""
+    def _assign_partitions(self, metadata: TopicMetadata) -> None:
+        numbers = {format_partition_key(metadata.cluster_id, self._topic.name, n): n for n in metadata.partitions}
+        for key in self._offsets.open_partitions(numbers):
+            name = f"{self._topic}, partition {numbers[key]}"
+            self._cursors_by_key[key] = PartitionCursor(self._offsets, key, name, self._options.rotated)
+        self._cursors = {numbers[key]: cursor for key, cursor in self._cursors_by_key.items() if key in numbers}
+        for number, cursor in self._cursors.items():
+            cursor.open_log(metadata.topic_id, *self._consumer.read_offset_range(number))
+        self._consumer.assign_partitions({number: cursor.fetch_offset for number, cursor in self._cursors.items()})
+
+    def _read_run(self, cursor: PartitionCursor, run: list[Any]) -> Iterator[Rows]:
+        """Read one partition's messages and error events, in order. Rows that precede a failure are yielded."""
         codes, records, offsets = self._consumer.error_codes, [], []
-        next_offset, failure = partition.next_offset if partition else 0, None
-        for message in run:
-            error = message.error()
-            if error is None or error.code() == codes._PARTITION_EOF:
-                # The end of a partition lies beyond its last message if transaction markers follow that.
-                offset = message.offset()
-                if error is None and offset >= next_offset:
-                    records.append(message.value() or b"")
-                    offsets.append(offset)
-                next_offset = max(next_offset, offset + (error is None))
-                if error and partition:
-                    partition.end_offset = min(partition.end_offset, next_offset)
-            elif error.code() == codes._AUTO_OFFSET_RESET and partition:
-                failure = _create_offset_error(partition.name, next_offset)
-                break
-            elif not error.retriable():
-                failure = SourceError(f"Cannot read {self._topic}: {error.str()}.")
-                break
-        if partition:
-            rows = self._parse_records(partition.name, records, offsets)
-            partition.next_offset = next_offset
-            self._offsets.put_offset(partition.key, next_offset)
-            yield rows
+        start_offset, failure = cursor.fetch_offset, None
+        try:
+            for message in run:
+                if (error := message.error()) is None:
+                    if cursor.is_uncounted(message):
+                        records.append(self._get_payload(cursor.name, message))
+                        offsets.append(message.offset())
+                        cursor.add_message(message)
+                elif error.code() == codes._PARTITION_EOF:
+                    cursor.add_end_offset(message.offset())
+                elif error.code() == codes._AUTO_OFFSET_RESET:
+                    cursor.needs_reopening = True
+                else:
+                    self._consumer.check_event(error)
+                if cursor.needs_reopening:
+                    self._metadata = None
+                    break
+        except SourceError as source_error:
+            failure = source_error
+        rows = self._parse_records(cursor.name, records, offsets)
+        cursor.store_position()
+        yield rows
         if failure:
             raise failure
+        if cursor.fetch_offset != start_offset:
+            self._progress_time = time.monotonic()
+
+    def _get_payload(self, source: str, message: Any) -> bytes:
+        """Return the message's value without a schema registry's prefix."""
+        value: bytes = message.value() or b""
+        if value[:2] in (b'{"', b"") or not self._allows_prefix:
+            return value
+        prefix = _SCHEMA_PREFIX_PATTERN.match(value)
+        payload = value[prefix.end() :] if prefix else value
+        if _JSON_OBJECT_PATTERN.match(payload):
+            return payload
+        if self._options.format is None and (prefix or _SCHEMA_HEADER in dict(message.headers() or ())):
+            raise SourceError(
+                f"{source}, offset {message.offset()}: The message has a schema registry's id but is not a JSON "
+                "object, so it is probably Avro or Protobuf. Convert the topic to JSON, or pass `format=jsonl` to "
+                "reject such messages and continue."
+            )
+        return value
 
     def _parse_records(self, source: str, records: list[bytes], offsets: list[int]) -> Rows:
         lines, reasons = [], {}
@@ -161,12 +191,6 @@ class TopicReader:
             row.source, row.line, row.reason = source, offsets[row.line], reasons.get(row.line, row.reason)
         return rows
 
-    def _check_progress(self, has_messages: bool) -> None:
-        if has_messages:
-            self._progress_time = time.monotonic()
-        elif not self._options.follow and time.monotonic() > self._progress_time + 3 * BROKER_TIMEOUT:
-            raise SourceError(f"{self._topic} stopped responding before its end. {self._consumer.last_error}")
-
 
 def check_topic_keys(context: ReadContext, topic: Topic, stop: threading.Event) -> None:
     """Raise `SourceError` if a variable never appears in a topic, before any of its messages is committed."""
@@ -176,10 +200,3 @@ def check_topic_keys(context: ReadContext, topic: Topic, stop: threading.Event) 
                 return
         if reader.is_finished and (problem := reader.describe_absent_variables()):
             raise SourceError(problem)
-
-
-def _create_offset_error(source: str, offset: int) -> SourceError:
-    return SourceError(
-        f"{source} no longer has offset {offset}, where counting stopped: its messages expired unread, or the topic "
-        "was created anew. Pass `rotated=True` once to continue from the oldest message that it has."
-    )

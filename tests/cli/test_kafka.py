@@ -1,40 +1,21 @@
-"""Kafka sources, against librdkafka's mock cluster. Its topics have four partitions and keep about 5 MB of each."""
+"""Kafka sources of commands, against librdkafka's mock cluster."""
 
 import json
-import random
 import socket
 import time
+from contextlib import closing
 
-import confluent_kafka
 import pytest
 
-from tests.processes import TIMEOUT
-
-
-class MockTopic:
-    def __init__(self):
-        self.producer = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
-        [broker] = self.producer.list_topics(timeout=TIMEOUT).brokers.values()
-        self.url = f"kafka://{broker.host}:{broker.port}/coins"
-        self.sides = []
-
-    def send_values(self, values, partition=0):
-        for value in values:
-            self.producer.produce("coins", value, partition=partition)
-        assert self.producer.flush(TIMEOUT) == 0
-
-    def send_events(self, event_count, partition):
-        sides = random.Random(len(self.sides)).choices(["heads", "tails"], k=event_count)
-        self.send_values([json.dumps({"coin": side}) for side in sides], partition)
-        self.sides += sides
+from tests.events.kafka_cluster import MockTopic
 
 
 @pytest.fixture
 def topic():
-    topic = MockTopic()
-    for partition in range(3):
-        topic.send_events(100, partition)
-    return topic
+    with closing(MockTopic()) as topic:
+        for partition in range(3):
+            topic.send_events(100, partition)
+        yield topic
 
 
 def test_site_killed_in_mid_topic_resumes_with_exact_counts(workspace, coin_coordinator, topic):

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from streambn.errors import ParameterError, SourceError, format_suggestion, quote_text
 from streambn.extras import import_extra
 
-BROKER_TIMEOUT = 10.0
-
+_CONNECT_TIMEOUT = 10.0
+_REQUEST_TIMEOUT = 3.0
 _URL_PATTERN = re.compile(r"kafka://(?P<brokers>[^/?@\s]+)/(?P<topic>[A-Za-z0-9._-]{1,249})/?(?:\?(?P<query>.*))?")
 _PARTITIONS_PATTERN = re.compile(r"[0-9]{1,9}(,[0-9]{1,9})*")
 _DEFAULT_PROPERTIES = {
@@ -30,6 +30,24 @@ _FIXED_PROPERTIES = {
     "auto.offset.reset": "error",
     "isolation.level": "read_committed",
 }
+# Any other error stops the reader, because librdkafka skips the messages that it cannot decode.
+_RETRIABLE_ERROR_PATTERN = re.compile(
+    r"_TRANSPORT|_RESOLVE|_ALL_BROKERS_DOWN|_TIMED_OUT(_QUEUE)?|REQUEST_TIMED_OUT|NETWORK_EXCEPTION|\w+_NOT_AVAILABLE"
+    r"|NOT_LEADER_\w+|\w+_LEADER_EPOCH|KAFKA_STORAGE_ERROR|FETCH_SESSION_\w+|INVALID_FETCH_SESSION_EPOCH"
+    r"|_?UNKNOWN_(TOPIC\w*|PARTITION|BROKER)|INCONSISTENT_TOPIC_ID"
+)
+# librdkafka looks up the group's coordinator although nothing here uses it.
+_GROUP_ERROR_PATTERN = re.compile(r"GROUP_AUTHORIZATION_FAILED|\w*COORD\w*")
+
+
+class RetriableBrokerError(SourceError):
+    """A request failed for a reason that can pass, such as a leader election."""
+
+
+class TopicMetadata(NamedTuple):
+    cluster_id: str
+    topic_id: str | None
+    partitions: list[int]
 
 
 @dataclass(frozen=True)
@@ -89,43 +107,57 @@ class TopicConsumer:
         self._kafka = import_extra("confluent_kafka", "kafka")
         self.error_codes = self._kafka.KafkaError
         self.last_error = ""
+        self._has_found_topic = False
         properties = _DEFAULT_PROPERTIES | (_read_properties(topic.config_path) if topic.config_path else {})
         properties |= _FIXED_PROPERTIES | {"bootstrap.servers": topic.brokers}
         try:
             self._consumer = self._kafka.Consumer(properties | {"error_cb": self._record_error})
+            # Only the admin client reveals a topic's id.
+            self._admin_client = import_extra("confluent_kafka.admin", "kafka").AdminClient(properties)
         except self._kafka.KafkaException as error:
             raise SourceError(f"Cannot read {topic}: {error.args[0].str()}.") from None
 
-    def read_metadata(self, timeout: float = BROKER_TIMEOUT) -> tuple[str, list[int]]:
-        """Return the cluster's id, and the topic's selected partitions."""
+    def read_metadata(self) -> TopicMetadata:
+        """Describe the topic and its selected partitions. No error is retriable until the topic has been found."""
         topic = self._topic
+        timeout = _REQUEST_TIMEOUT if self._has_found_topic else _CONNECT_TIMEOUT
         with self._translate_errors():
             metadata = self._consumer.list_topics(topic.name, timeout)
-            if error := metadata.topics[topic.name].error:
-                suggestion = format_suggestion(
-                    topic.name, self._consumer.list_topics(timeout=timeout).topics.keys() - {topic.name}
-                )
-                raise SourceError(f"Cannot read {topic}: {error.str()}.{suggestion}")
+            error = metadata.topics[topic.name].error
+            if error and error.code() == self.error_codes.UNKNOWN_TOPIC_OR_PART and not self._has_found_topic:
+                names = self._consumer.list_topics(timeout=timeout).topics.keys() - {topic.name}
+                raise SourceError(f"Cannot read {topic}: {error.str()}.{format_suggestion(topic.name, names)}")
+        self._has_found_topic = True
+        if error:
+            raise self._create_error(error)
         partitions = metadata.topics[topic.name].partitions.keys()
         if absent_partitions := (topic.partitions or set()) - partitions:
             raise SourceError(f"{topic} has {len(partitions)} partitions, and no partition {min(absent_partitions)}.")
-        return metadata.cluster_id or topic.brokers, sorted(topic.partitions or partitions)
+        # The admin client sends its request to the controller.
+        topic_id = self.read_topic_id() if metadata.controller_id in metadata.brokers else None
+        return TopicMetadata(metadata.cluster_id or topic.brokers, topic_id, sorted(topic.partitions or partitions))
+
+    def read_topic_id(self) -> str | None:
+        """Return the id that distinguishes the topic from earlier ones of its name. Brokers before 2.8 have none."""
+        with self._translate_errors():
+            names = self._kafka.TopicCollection([self._topic.name])
+            [future] = self._admin_client.describe_topics(names, request_timeout=_REQUEST_TIMEOUT).values()
+            topic_id = future.result().topic_id
+        return str(topic_id) if topic_id.get_most_significant_bits() or topic_id.get_least_significant_bits() else None
 
     def read_offset_range(self, partition: int) -> tuple[int, int]:
         """Return the partition's first offset, and the offset after its last message."""
         with self._translate_errors():
             topic_partition = self._kafka.TopicPartition(self._topic.name, partition)
-            offsets: tuple[int, int] | None = self._consumer.get_watermark_offsets(topic_partition, BROKER_TIMEOUT)
+            offsets: tuple[int, int] | None = self._consumer.get_watermark_offsets(topic_partition, _REQUEST_TIMEOUT)
         if offsets is None:
-            raise SourceError(f"Cannot read {self._topic}: the leader of partition {partition} does not respond.")
+            raise self._create_error(self.error_codes(self.error_codes._TIMED_OUT))
         return offsets
 
     def assign_partitions(self, offsets: Mapping[int, int]) -> None:
-        """Add partitions to those being read, each from its offset."""
+        """Read these partitions, each from its offset. Messages that were fetched earlier are discarded."""
         with self._translate_errors():
-            self._consumer.incremental_assign(
-                [self._kafka.TopicPartition(self._topic.name, *assignment) for assignment in offsets.items()]
-            )
+            self._consumer.assign([self._kafka.TopicPartition(self._topic.name, *item) for item in offsets.items()])
 
     def read_messages(self, max_count: int) -> list[Any]:
         """Return the messages and error events that have arrived, without waiting."""
@@ -133,19 +165,32 @@ class TopicConsumer:
             messages: list[Any] = self._consumer.consume(max_count, 0)
         return messages
 
+    def check_event(self, error: Any) -> None:
+        """Raise `SourceError` for an error event, unless librdkafka recovers from it without skipping a message."""
+        if _RETRIABLE_ERROR_PATTERN.fullmatch(error.name()):
+            self._record_error(error)
+        elif not _GROUP_ERROR_PATTERN.fullmatch(error.name()):
+            raise self._create_error(error)
+
     def close(self) -> None:
         self._consumer.close()
+        del self._admin_client
 
     def _record_error(self, error: Any) -> None:
-        if error.code() != self.error_codes._ALL_BROKERS_DOWN:
+        if error.code() != self.error_codes._ALL_BROKERS_DOWN and not _GROUP_ERROR_PATTERN.fullmatch(error.name()):
             self.last_error = error.str()
+
+    def _create_error(self, error: Any, cause: str = "") -> SourceError:
+        is_retriable = self._has_found_topic and _RETRIABLE_ERROR_PATTERN.fullmatch(error.name())
+        error_type = RetriableBrokerError if is_retriable else SourceError
+        return error_type(f"Cannot read {self._topic}: {(cause or error.str()).rstrip('.')}.")
 
     @contextlib.contextmanager
     def _translate_errors(self) -> Iterator[None]:
         try:
             yield
-        except self._kafka.KafkaException as error:
+        except self._kafka.KafkaException as exception:
             # The cause, such as a refused connection or password, is among the pending callbacks.
-            if not self._consumer.assignment():
+            if not self._has_found_topic:
                 self._consumer.poll(0)
-            raise SourceError(f"Cannot read {self._topic}: {self.last_error or error.args[0].str()}.") from None
+            raise self._create_error(exception.args[0], "" if self._has_found_topic else self.last_error) from None
