@@ -10,7 +10,7 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from streambn.errors import EndpointError, ParameterError, ProtocolError, ResponseTimeoutError
-from streambn.protocol.endpoints import resolve_endpoint
+from streambn.protocol.endpoints import has_host_name, resolve_endpoint
 from streambn.protocol.keys import PUBLIC_SUFFIX, KeyDirectory, find_client_key, find_coordinator_key
 from streambn.protocol.reports import UNAUTHORIZED
 from streambn.protocol.transport import Socket, SocketReader, create_socket
@@ -20,6 +20,7 @@ DEFAULT_TIMEOUT = 10.0
 _CONNECT_TIMEOUT_MILLISECONDS = 5000
 _MAX_RECONNECT_MILLISECONDS = 500
 _MAX_SOCKETS = 2**15
+_ATTEMPTS_PER_ADDRESS_FAMILY = 4
 # A coordinator that cannot decrypt a handshake just closes the connection, as one that is crashing would.
 _MAX_FIRST_HANDSHAKE_FAILURES = 4
 _HANDSHAKE_FAILURES = (
@@ -64,6 +65,8 @@ class DealerSocket:
         self._handle_refusal = handle_refusal
         self._last_event: int | None = None
         self._has_connected = False
+        self._uses_ipv6 = "[" in self.endpoint
+        self._remaining_attempt_count = 1
         self._open_socket()
 
     @property
@@ -129,17 +132,36 @@ class DealerSocket:
             socket.set(zmq.CURVE_SERVERKEY, self._keys[1].public_key.encode())
         self._handshake_failure_count = 0
         monitor_endpoint = f"inproc://monitor-{os.urandom(8).hex()}"
-        monitor = socket.get_monitor_socket(_CONNECTION_EVENTS | _HANDSHAKE_FAILURES, monitor_endpoint)
+        events = _CONNECTION_EVENTS | _HANDSHAKE_FAILURES | zmq.EVENT_CONNECT_RETRIED * has_host_name(self.endpoint)
+        monitor = socket.get_monitor_socket(events, monitor_endpoint)
         self._monitor = SocketReader(monitor, self._handle_event)
         self._reader = SocketReader(socket, lambda parts: self._handle_frame(parts[0].bytes))
         try:
-            socket.connect(self.endpoint)
+            self._connect_socket()
         except zmq.ZMQError as error:
             self.close()
             raise EndpointError(f"Cannot connect to {self.endpoint}: {error}.") from None
 
+    def _connect_socket(self) -> None:
+        self._reader.socket.set(zmq.IPV6, self._uses_ipv6)
+        self._reader.socket.connect(self.endpoint)
+
+    def _handle_failed_attempt(self) -> None:
+        """Alternate between IPv4 and IPv6, because ZeroMQ resolves a host name in only one address family."""
+        self._remaining_attempt_count -= 1
+        if not self._remaining_attempt_count:
+            self._uses_ipv6, self._remaining_attempt_count = not self._uses_ipv6, _ATTEMPTS_PER_ADDRESS_FAMILY
+            self._reader.socket.disconnect(self.endpoint)
+            self._connect_socket()
+
     def _handle_event(self, parts: list[zmq.Frame]) -> None:
-        self._last_event = event = parse_monitor_message([part.bytes for part in parts])["event"]
+        event = parse_monitor_message([part.bytes for part in parts])["event"]
+        if event == zmq.EVENT_CONNECT_RETRIED:
+            self._handle_failed_attempt()
+            return
+        self._last_event = event
+        if event == zmq.EVENT_CONNECTED:
+            self._remaining_attempt_count = _ATTEMPTS_PER_ADDRESS_FAMILY
         if event & _HANDSHAKE_FAILURES:
             self._handle_handshake_failure(event)
         elif event in (zmq.EVENT_CLOSED, zmq.EVENT_HANDSHAKE_SUCCEEDED):

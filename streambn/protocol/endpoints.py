@@ -37,6 +37,15 @@ def resolve_endpoint(endpoint: str, *, is_bind: bool, has_keys: bool = False) ->
     return f"tcp://{host}:{port}"
 
 
+def has_host_name(endpoint: str) -> bool:
+    """Return whether a resolved endpoint names its host instead of giving an address.
+
+    >>> [has_host_name(f"tcp://{host}:7700") for host in ("example.org", "127.0.0.1", "[::1]")]
+    [True, False, False]
+    """
+    return re.match(r"tcp://(?!\[|[\d.]+:)", endpoint) is not None
+
+
 def is_loopback_host(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
