@@ -50,6 +50,7 @@ class Site:
         unobserved: Variables that the events may lack.
         format: The format of event files, if their extension does not give it.
         encoding: The text encoding of event files.
+        duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Site:
         unobserved: Iterable[str] = (),
         format: str | None = None,
         encoding: str = "utf-8",
+        duplicates: str | None = None,
     ) -> None:
         validate_name(name)
         self.name = name
@@ -79,7 +81,7 @@ class Site:
             validate_duration("timeout", timeout),
             validate_duration("close_timeout", close_timeout),
         )
-        self._read_options = ReadOptions(format, encoding, collect_names(unobserved))
+        self._read_options = ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
         self._started_runner: SiteRunner | None = None
         self._is_open = self._has_following_failed = False
         self._logged_row_count = 0

@@ -23,6 +23,7 @@ class Estimator:
         unobserved: The variables that events may lack.
         format: The format of event files, if their extension does not give it.
         encoding: The text encoding of event files.
+        duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes.
     """
 
     def __init__(
@@ -34,10 +35,13 @@ class Estimator:
         unobserved: Iterable[str] = (),
         format: str | None = None,
         encoding: str = "utf-8",
+        duplicates: str | None = None,
     ) -> None:
         self.network, file_cpds = read_network_source(network)
         self._pseudo_counts = compute_pseudo_counts(self.network, prior, prior_events, file_cpds)
-        self._accumulator = EventAccumulator(self.network, ReadOptions(format, encoding, collect_names(unobserved)))
+        self._accumulator = EventAccumulator(
+            self.network, ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
+        )
         self._counts = np.zeros(self.network.cell_count, dtype=np.int64)
         self._drained_event_count = 0
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from streambn.cli.common.options import add_prior_options, add_source_options
+from streambn.cli.common.options import add_duplicates_option, add_prior_options, add_source_options
 from streambn.cli.common.output import format_count
 from streambn.estimator import Estimator
 from streambn.networks.formats.files import check_network_output_path
@@ -15,14 +15,14 @@ from streambn.networks.formats.files import check_network_output_path
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--output", "-o", required=True, metavar="FILE", help="The network file. Its extension picks the format.")
 @add_prior_options
+@add_duplicates_option
 @add_source_options
 def run_fit(network: str, sources: tuple[str, ...], output: str, **options: Any) -> None:
     """Learn NETWORK's exact CPDs from each SOURCE, without a coordinator.
 
-    A SOURCE is a file, a directory, s3://BUCKET/KEY-OR-PREFIX, kafka://BROKERS/TOPIC, or - for standard input. A copy
-    of a file that has already been read is skipped.
+    A SOURCE is a file, a directory, s3://BUCKET/KEY-OR-PREFIX, kafka://BROKERS/TOPIC, or - for standard input.
 
-    The first invalid row stops the command, and nothing is written.
+    The first invalid row stops the command, and so does a file that repeats another. Nothing is written then.
     """
     check_network_output_path(output)
     estimator = Estimator(network, **options)

@@ -7,7 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from streambn.cli.common.options import add_connection_options, add_source_options, combine_options
+from streambn.cli.common.options import (
+    add_connection_options,
+    add_duplicates_option,
+    add_source_options,
+    combine_options,
+)
 from streambn.cli.common.output import format_count, print_json
 from streambn.cli.common.running import run_service, run_until_signal
 from streambn.errors import ProtocolError, SourceError
@@ -48,6 +53,7 @@ def add_site_options(command: _Command) -> _Command:
             metavar="SECONDS",
             help="How long to wait for the final acknowledgement.",
         ),
+        add_duplicates_option,
         add_source_options,
         add_connection_options,
     )(command)

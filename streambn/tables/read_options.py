@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from streambn.errors import ParameterError
+
 FORMATS = ("csv", "tsv", "jsonl", "parquet")
+DUPLICATES = ("count", "skip")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class ReadOptions:
         unobserved: The variables that a source may lack.
         follow: Keep reading as files grow, are rotated or appear in a directory.
         rotated: A file that does not continue the bytes counted earlier holds new events.
+        duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes. By default it
+            is held.
     """
 
     format: str | None = None
@@ -23,6 +28,11 @@ class ReadOptions:
     unobserved: tuple[str, ...] = ()
     follow: bool = False
     rotated: bool = False
+    duplicates: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.duplicates not in (None, *DUPLICATES):
+            raise ParameterError(f"`duplicates=` must be 'count' or 'skip', not {self.duplicates!r}.")
 
 
 def collect_names(names: Iterable[str]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from streambn.tables.read_options import FORMATS
+from streambn.tables.read_options import DUPLICATES, FORMATS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _Decorator = Callable[[_Command], _Command]
@@ -118,6 +118,14 @@ def add_source_options(command: _Command) -> _Command:
             metavar="VAR[,VAR]...",
             help="Variables that the sources may lack.",
         ),
+    )(command)
+
+
+def add_duplicates_option(command: _Command) -> _Command:
+    return click.option(
+        "--duplicates",
+        type=click.Choice(DUPLICATES),
+        help="For a file that repeats another: count all of it, or skip the shared bytes. By default it is held.",
     )(command)
 
 
