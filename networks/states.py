@@ -25,7 +25,7 @@ _NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,4})?|inf(?:
 _NUMBER_PATTERN = re.compile(_NUMBER)
 # Digits of any script with the marks that locales use in numbers, as in 1,234.5 and 0,5.
 _LOCAL_NUMBER_PATTERN = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,'\u2019\uff0e\s]*+(?:e[+-]?\d++)?")
-_INTERVAL_PATTERN = re.compile(rf"([\[(])\s*({_NUMBER})\s*,\s*({_NUMBER})\s*([\])])")
+_INTERVAL_PATTERN = re.compile(rf"([\[\](])\s*({_NUMBER})\s*[,;]\s*({_NUMBER})\s*([\[\])])")
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -224,9 +224,16 @@ class StateMatcher:
 
     @cached_property
     def _intervals(self) -> dict[int, _Interval]:
-        matches = (_INTERVAL_PATTERN.fullmatch(fold_name(state)) for state in self.states)
+        matches = [_INTERVAL_PATTERN.fullmatch(fold_name(state)) for state in self.states]
+        # pyAgrum excludes an end by reversing its bracket, as in [0;5[. Beside that, a parenthesis is an unbounded end.
+        is_empirical = any(match and match[1] + match[4] == "([" for match in matches)
         return {
-            code: _Interval(Decimal(match[2]), Decimal(match[3]), match[1] == "[", match[4] == "]")
+            code: _Interval(
+                Decimal("-inf" if is_empirical and match[1] == "(" else match[2]),
+                Decimal("inf" if is_empirical and match[4] == ")" else match[3]),
+                match[1] == "[",
+                match[4] == "]",
+            )
             for code, match in enumerate(matches)
             if match
         }

@@ -59,3 +59,15 @@ def test_invalid_assignment_is_rejected(matcher, assignment, message):
 def test_assignment_must_be_a_mapping(matcher):
     with pytest.raises(ParameterError, match="map variables to states"):
         matcher.encode_assignment("Rain")
+
+
+@pytest.mark.parametrize(
+    ("states", "tokens", "expected_codes"),
+    [
+        (["[-10;0[", "[0;10.5[", "[10.5;3e+07]"], [-10, 0, 10.4, 10.5, 3e7], [0, 1, 1, 2, 2]),
+        (["(0;1.5[", "[1.5;3)"], [-99, 0, 1.5, 3, 99], [0, 0, 1, 1, 1]),
+        (["[0;1]", "]1;2]", "(2;3)", "[3;4]"], [1, 2, 2.5, 3], [0, 1, 2, 3]),
+    ],
+)
+def test_intervals_with_semicolons_and_reversed_brackets(states, tokens, expected_codes):
+    assert list(map(StateMatcher("size", states).match_token, tokens)) == expected_codes
