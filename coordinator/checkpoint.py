@@ -67,6 +67,8 @@ class CoordinatorStore:
         self._half_life = half_life
         # The wall clock minus the monotonic clock, when a tick was last written.
         self._clock_offset = 0.0
+        # The seconds by which the wall clock has gone back and not yet forward again.
+        self._clock_lag = 0.0
         self._directory = StateDirectory(path, "coordinator")
         try:
             self._check_parameters(network)
@@ -107,12 +109,17 @@ class CoordinatorStore:
             return tick
         if stored := dict(self._directory.read_section("ticks", Tick)).get("current"):
             interval, age = self._half_life / TICKS_PER_HALF_LIFE, time.time() - stored.start_time
+            self._clock_lag = dict(self._directory.read_section("clock", float)).get("lag", 0.0)
             if age < 0:
                 logger.warning("The system clock is %.1f s behind the stored tick. No missed tick is applied.", -age)
-            age = max(age, 0)
+                age, self._clock_lag = 0, self._clock_lag - age
+            elif age >= self._clock_lag / 2:
+                # The clock has been corrected since, at least for the most part, and that step is not downtime.
+                age, self._clock_lag = max(age - self._clock_lag, 0), max(self._clock_lag - age, 0.0)
             if tick_count := int(age / interval):
                 logger.info("Applied %s missed ticks of %g s.", f"{tick_count:,}", interval)
             tick = Tick(stored.number, now - age).add_ticks(tick_count, interval)
+        self._clock_offset = time.time() - now
         self.write_tick(tick, now).result()
         return tick
 
@@ -124,9 +131,12 @@ class CoordinatorStore:
         return self.write_tick(commit.tick, now)
 
     def write_tick(self, tick: Tick, now: float) -> Future[float]:
-        self._clock_offset = time.time() - now
+        previous_offset, self._clock_offset = self._clock_offset, time.time() - now
+        self._clock_lag = max(0.0, self._clock_lag + previous_offset - self._clock_offset)
         stored = Tick(tick.number, tick.start_time + self._clock_offset)
-        return self._writer.submit(self._commit_changes, [("ticks", "current", stored)])
+        return self._writer.submit(
+            self._commit_changes, [("ticks", "current", stored), ("clock", "lag", self._clock_lag)]
+        )
 
     def has_clock_stepped(self, now: float) -> bool:
         """Return whether the stored tick must be written again, or a restart would take a step for downtime."""

@@ -34,6 +34,24 @@ def test_wall_clock_step_back_neither_reverses_nor_postpones_ticks(tmp_path, mon
     assert "850.0 s behind" in caplog.text
 
 
+@pytest.mark.parametrize("wrong_times", [[13_610], [13_610, 13_612], [13_610, 5]])
+def test_correction_of_a_clock_that_was_behind_is_not_downtime(tmp_path, monkeypatch, wrong_times):
+    wall_times = 100_000, *wrong_times, 100_035, 200_000
+    ticks = [resume_ticks(tmp_path, monkeypatch, wall_time) for wall_time in wall_times]
+    assert ticks[-2:] == [Tick(3, -5), Tick(10_000, 0)]
+
+
+@pytest.mark.parametrize("running_times", [[13_600], [13_600, 100_000]])
+def test_step_back_while_running_does_not_become_downtime(tmp_path, monkeypatch, running_times):
+    monkeypatch.setattr(time, "time", lambda: 100_000)
+    with open_store(tmp_path) as store:
+        tick = store.resume_ticks(now=0)
+        for wall_time in running_times:
+            monkeypatch.setattr(time, "time", lambda wall_time=wall_time: wall_time)
+            store.write_tick(tick, now=0).result()
+    assert resume_ticks(tmp_path, monkeypatch, 100_035) == Tick(3, -5)
+
+
 @pytest.mark.parametrize(
     ("stored", "requested", "remedy"),
     [
@@ -45,7 +63,7 @@ def test_wall_clock_step_back_neither_reverses_nor_postpones_ticks(tmp_path, mon
 def test_changed_half_life_is_refused_and_changes_nothing(tmp_path, stored, requested, remedy):
     CoordinatorStore(tmp_path, NETWORK, stored).close()
     content = (tmp_path / "state.sqlite").read_bytes()
-    with pytest.raises(StorageError, match=f"{remedy}, or choose a new state_dir="):
+    with pytest.raises(StorageError, match=f"{remedy}, or choose a new `state_dir=`"):
         CoordinatorStore(tmp_path, NETWORK, requested)
     assert (tmp_path / "state.sqlite").read_bytes() == content
 
