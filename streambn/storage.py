@@ -7,6 +7,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
@@ -20,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 DATABASE_NAME = "state.sqlite"
+# SQLite takes a corrupt frame of its write-ahead log for an interrupted write, and silently drops all commits from
+# there on. This file repeats the database's commit count, so that such a loss is detected.
+COMMIT_COUNT_NAME = f"{DATABASE_NAME}-commits"
 
 Kind: TypeAlias = Literal["site", "coordinator"]
 # Section, key, and the value to store as msgpack. None deletes the entry.
@@ -43,6 +47,11 @@ def _compute_checksum(section: str, key: bytes, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(section.encode() + key))
 
 
+def _pack_commit_count(commit_count: int) -> bytes:
+    data = commit_count.to_bytes(8)
+    return data + zlib.crc32(data).to_bytes(4)
+
+
 class StateDirectory:
     """An open state directory. It may be used from any thread, by one at a time."""
 
@@ -60,6 +69,10 @@ class StateDirectory:
             self._check_database()
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA synchronous = FULL")
+            # On macOS, a plain fsync leaves the data in the drive's cache.
+            self._connection.execute("PRAGMA fullfsync = ON")
+            self._commit_count = dict(self.read_section("storage", int)).get("commit_count", 0)
+            self._check_commit_count()
             self._resources = self._resources.pop_all()
         if is_logged:
             logger.info("State directory: %s (%s).", self.path, "new" if is_new else "existing")
@@ -73,7 +86,17 @@ class StateDirectory:
 
     def commit_changes(self, changes: Iterable[Change]) -> None:
         """Apply all changes durably, or none of them."""
-        with self.translate_errors("write to"), self._connection:
+        with self.translate_errors("write to"):
+            self._write_changes(chain(changes, [("storage", "commit_count", self._commit_count + 1)]))
+            self._commit_count += 1
+            # This follows the commit and needs no fsync, because a count that lags is never taken for corruption.
+            os.pwrite(self._count_descriptor, _pack_commit_count(self._commit_count), 0)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _write_changes(self, changes: Iterable[Change]) -> None:
+        with self._connection:
             for section, key, value in changes:
                 key_bytes = key.encode(errors="surrogatepass")
                 if value is None:
@@ -85,9 +108,6 @@ class StateDirectory:
                     "DO UPDATE SET checksum = excluded.checksum, value = excluded.value",
                     (section, key_bytes, _compute_checksum(section, key_bytes, value_bytes), value_bytes),
                 )
-
-    def close(self) -> None:
-        self._resources.close()
 
     @contextlib.contextmanager
     def translate_errors(self, action: str) -> Iterator[None]:
@@ -123,13 +143,15 @@ class StateDirectory:
 
     def _create_database(self) -> None:
         """Create the database under a temporary name, so that an incomplete one always means corruption."""
-        if (self.path / f"{DATABASE_NAME}-wal").exists():
-            raise self._create_corruption_error(f"{DATABASE_NAME} is missing, but its write-ahead log exists")
+        for name in (f"{DATABASE_NAME}-wal", COMMIT_COUNT_NAME):
+            if (self.path / name).exists():
+                raise self._create_corruption_error(f"{DATABASE_NAME} is missing, but {name} exists")
         temporary_path = self.path / f"{DATABASE_NAME}.new"
         temporary_path.unlink(missing_ok=True)
         with contextlib.closing(sqlite3.connect(temporary_path)) as connection:
             connection.executescript(f"""
                 PRAGMA journal_mode = MEMORY;
+                PRAGMA fullfsync = ON;
                 BEGIN;
                 PRAGMA application_id = {_APPLICATION_IDS[self._kind]};
                 PRAGMA user_version = {FORMAT_VERSION};
@@ -162,6 +184,18 @@ class StateDirectory:
                     raise self._create_corruption_error(f"an entry of section {section!r} has a wrong checksum")
         except (sqlite3.OperationalError, AttributeError, TypeError, ValueError):
             raise self._create_corruption_error("its table cannot be read") from None
+
+    def _check_commit_count(self) -> None:
+        """Open the commit count's file. It may be absent, empty or torn after a power failure, and is then ignored."""
+        self._count_descriptor = os.open(self.path / COMMIT_COUNT_NAME, os.O_RDWR | os.O_CREAT, 0o666)
+        self._resources.callback(os.close, self._count_descriptor)
+        data = os.read(self._count_descriptor, len(_pack_commit_count(0)))
+        expected_count = int.from_bytes(data[:8])
+        if data == _pack_commit_count(expected_count) and self._commit_count < expected_count:
+            raise self._create_corruption_error(
+                f"it has only {self._commit_count:,} of its {expected_count:,} commits, so the write-ahead log "
+                f"{DATABASE_NAME}-wal was damaged or deleted"
+            )
 
     def _create_corruption_error(self, reason: str) -> StorageError:
         remedy = (
