@@ -10,7 +10,7 @@ from streambn.counters.allocations import (
     DEFAULT_DELTA,
     DEFAULT_EPSILON,
     Allocation,
-    compute_deviations,
+    compute_budgets,
 )
 from streambn.counters.coordinator_counter import CoordinatorCounter
 from streambn.counters.decay import DecayingCounter
@@ -35,7 +35,7 @@ class Settings:
         half_life: HalfLife | None = None,
     ) -> None:
         self.network = network
-        self.deviations = compute_deviations(network, allocation, epsilon, delta)
+        self.budgets = compute_budgets(network, allocation, epsilon, delta)
         self.epsilon = float(epsilon)
         self.delta = float(delta)
         self.pseudo_counts = compute_pseudo_counts(network, prior, prior_events, file_cpds)
@@ -43,5 +43,5 @@ class Settings:
 
     def create_counter(self, tick: int) -> Aggregator:
         """Return a counter without shares. `tick` is the number of the current tick, if there is a half-life."""
-        cell_deviations = np.repeat(self.deviations, np.diff(self.network.cell_offsets))
+        cell_deviations = np.repeat(self.budgets.deviations, np.diff(self.network.cell_offsets))
         return DecayingCounter(cell_deviations, tick) if self.half_life else CoordinatorCounter(cell_deviations)

@@ -74,7 +74,7 @@ class ViewBuilder:
         share_version = self._registry.share_version
         if share_version == self._checked_share_version or not (cells := counter.find_cells_over_budget()).size:
             self._checked_share_version = share_version
-            return ModelView(cpds, settings.epsilon, settings.delta)
+            return ModelView(cpds, settings.epsilon, settings.delta, budgets=settings.budgets)
         awaited_sites = [name for name, record in self._registry.records.items() if record.share.levels[cells].any()]
         return ModelView(cpds, epsilon=None, delta=None, awaited_sites=sorted(awaited_sites))
 

@@ -1,14 +1,16 @@
 """Allocations: the relative standard deviation `nu` that each variable's counters may have.
 
-docs/guarantee.md derives the inequality that `compute_error_bound` evaluates.
+docs/guarantee.md derives the inequality that `Budgets.compute_error_bound` evaluates.
 """
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
+from streambn.counters.budgets import Budgets
 from streambn.errors import ParameterError, format_names, format_suggestion
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.states import NameMatcher
@@ -39,23 +41,11 @@ _FORMULAS: dict[str, Callable[[FloatArray, float], FloatArray]] = {
 ALLOCATION_NAMES = tuple(_FORMULAS)
 
 
-def compute_error_bound(deviations: FloatArray, cell_count: int, delta: float) -> float:
-    """Return the log error that a joint or marginal query exceeds with probability at most `delta`."""
-    total_variance = float(np.square(deviations).sum())
-    query_quantile = math.sqrt(2 * (math.log(2 / 0.9) - math.log(delta)))
-    cell_quantile = math.sqrt(2 * (math.log(2 * cell_count / 0.1) - math.log(delta)))
-    max_cell_error = cell_quantile * float(deviations.max())
-    if max_cell_error > 0.5:
-        return math.inf
-    remainder = cell_quantile**2 * total_variance / (2 * (1 - max_cell_error))
-    return query_quantile * math.sqrt(2 * total_variance) + remainder
-
-
-def compute_deviations(network: Network, allocation: Allocation, epsilon: float, delta: float) -> FloatArray:
-    """Return each variable's `nu`, scaled down if necessary so that the error bound is at most `epsilon`.
+def compute_budgets(network: Network, allocation: Allocation, epsilon: float, delta: float) -> Budgets:
+    """Return the allocation's budgets, scaled down if necessary so that the error bound is at most `epsilon`.
 
     >>> network = Network({"rain": ["no", "yes"]})
-    >>> compute_deviations(network, "uniform", epsilon=0.16, delta=0.01).tolist()
+    >>> compute_budgets(network, "uniform", epsilon=0.16, delta=0.01).deviations.tolist()
     [0.01]
     """
     if not 0 < epsilon <= 1:
@@ -72,16 +62,20 @@ def compute_deviations(network: Network, allocation: Allocation, epsilon: float,
             f"The allocations are {format_names(ALLOCATION_NAMES)}."
         )
 
-    if compute_error_bound(deviations, network.cell_count, delta) <= epsilon:
-        return deviations
+    return _scale_budgets(Budgets(network, deviations, delta), epsilon)
+
+
+def _scale_budgets(budgets: Budgets, epsilon: float) -> Budgets:
+    if budgets.compute_error_bound() <= epsilon:
+        return budgets
     valid_scale, invalid_scale = 0.0, 1.0
     for _ in range(_BISECTION_STEP_COUNT):
         scale = (valid_scale + invalid_scale) / 2
-        if compute_error_bound(scale * deviations, network.cell_count, delta) <= epsilon:
+        if replace(budgets, deviations=scale * budgets.deviations).compute_error_bound() <= epsilon:
             valid_scale = scale
         else:
             invalid_scale = scale
-    return valid_scale * deviations
+    return replace(budgets, deviations=valid_scale * budgets.deviations)
 
 
 def _read_deviations(network: Network, allocation: Mapping[str, float]) -> FloatArray:

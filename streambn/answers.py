@@ -24,7 +24,7 @@ class Answer(BoundedProbability, frozen=True):
     """The answer to a joint, marginal or conditional query.
 
     Attributes:
-        epsilon: The bound on this answer's log error. It is doubled for a conditional, and 0 for exact counts.
+        epsilon: The bound on this answer's log error. Only the CPDs that the query depends on add to it.
         delta: The probability with which the bound may fail.
         event_count: The events that the sites have reported, never weighted. None for a network file.
         support_count: `event_count` times the probability of the evidence. With a half-life, `weighted_event_count`

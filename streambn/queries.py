@@ -1,15 +1,21 @@
 """Answers to queries, with their bounds. A coordinator and `query --network` share this code."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from streambn.answers import Answer, BoundedProbability, Posterior
+from streambn.counters.budgets import Budgets
 from streambn.errors import QueryError
+from streambn.networks.inference.dependencies import find_required_cpds
 from streambn.networks.inference.elimination import InferenceEngine
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.states import NameMatcher
+
+_EPSILON_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -17,7 +23,7 @@ class ModelView:
     """Immutable CPDs and what is known about their accuracy. The defaults describe a network file."""
 
     cpds: FloatArray
-    # The guarantee for a joint or marginal query, or None while it does not hold.
+    # The guarantee for any joint or marginal query, or None while it does not hold.
     epsilon: float | None = 0.0
     delta: float | None = 0.0
     event_count: int | None = None
@@ -25,6 +31,18 @@ class ModelView:
     awaited_sites: list[str] = field(default_factory=list)
     # The sum of the events' weights. None without a half-life.
     weighted_event_count: float | None = None
+    # The source of `epsilon`, which gives a lower one for a query that depends on fewer CPDs.
+    budgets: Budgets | None = None
+
+    def compute_guarantee(
+        self, event_variables: Iterable[int] | None, evidence_variables: Iterable[int] = ()
+    ) -> tuple[float | None, float | None]:
+        """Return `epsilon` and `delta` for any event and evidence on these variables. None stands for all variables."""
+        if not self.epsilon:
+            return self.epsilon, self.delta
+        assert self.budgets is not None
+        event_key = None if event_variables is None else tuple(event_variables)
+        return _compute_guarantee(self.budgets, self.epsilon, event_key, tuple(evidence_variables))
 
 
 class Query(NamedTuple):
@@ -83,13 +101,26 @@ class QueryEngine:
         return Posterior(variable, distribution, **context)
 
 
+@lru_cache(maxsize=1024)
+def _compute_guarantee(
+    budgets: Budgets, max_epsilon: float, event_variables: tuple[int, ...] | None, evidence_variables: tuple[int, ...]
+) -> tuple[float, float]:
+    network = budgets.network
+    variables = range(network.variable_count) if event_variables is None else event_variables
+    # The numerator and the denominator each have their own error.
+    bounds = [budgets.compute_error_bound(part) for part in find_required_cpds(network, variables, evidence_variables)]
+    bounds = [bound for bound in bounds if bound]
+    rounded_sum = float(Context(_EPSILON_DIGITS, ROUND_CEILING).create_decimal(sum(bounds)))
+    return min(rounded_sum, len(bounds) * max_epsilon), min(1.0, len(bounds) * budgets.delta)
+
+
 def _describe_context(query: Query, view: ModelView, log_evidence: float) -> dict[str, Any]:
-    # A conditional is a ratio of two marginals, and each of them has its own error.
-    marginal_count = 2 if query.evidence else 1
+    event_variables = None if isinstance(query.event, list) else query.event if query.target is None else [query.target]
+    epsilon, delta = view.compute_guarantee(event_variables, query.evidence)
     total_weight = view.event_count if view.weighted_event_count is None else view.weighted_event_count
     return {
-        "epsilon": None if view.epsilon is None else marginal_count * view.epsilon,
-        "delta": None if view.delta is None else min(1.0, marginal_count * view.delta),
+        "epsilon": epsilon,
+        "delta": delta,
         "event_count": view.event_count,
         "support_count": None if total_weight is None else total_weight * math.exp(log_evidence),
         "stale_sites": view.stale_sites,
@@ -107,4 +138,10 @@ def _compute_bounds(
     if epsilon is None:
         return math.exp(log_probability), finite_log, None, None
     lower, upper = math.exp(log_probability - epsilon), min(1.0, math.exp(log_probability + epsilon))
+    # Above this threshold the guarantee is applied to the complement, which gives the narrower interval.
+    if epsilon and upper > (threshold := 1 / (1 + math.exp(-epsilon))):
+        complement = -math.expm1(log_probability)
+        upper = min(upper, max(threshold, 1 - complement * math.exp(-epsilon)))
+        if lower >= threshold:
+            lower = max(lower, 1 - complement * math.exp(epsilon))
     return math.exp(log_probability), finite_log, lower, upper

@@ -77,8 +77,8 @@ async def test_open_sites_meet_the_bound_and_closed_sites_equal_pgmpy(allocation
             if allocation == "exact":
                 assert_equal_cpds(await client.get_model(), reference)
             else:
-                assert (answer.epsilon, answer.delta) == (0.2, 0.02)
-                assert answer.lower == pytest.approx(answer.probability * math.exp(-0.2))
+                assert (0 < answer.epsilon < 0.2, answer.delta) == (True, 0.02)
+                assert answer.lower >= answer.probability * math.exp(-answer.epsilon) - 1e-12
                 assert answer.lower < expected < answer.upper
                 assert_equal_cpds(await client.get_model(exact=True), reference)
         assert_equal_cpds(await client.get_model(), reference)

@@ -12,7 +12,7 @@ from benchmarks.reproduce.replay import DitheredReplay
 from benchmarks.reproduce.scenarios import PAPER_SITE_COUNT, create_scenario
 from benchmarks.reproduce.streams import IncrementIndex, compute_cell_indices, iterate_event_blocks
 from streambn.answers import Status
-from streambn.counters.allocations import compute_deviations
+from streambn.counters.allocations import compute_budgets
 from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.cpds import compute_cpds, get_row_layout
 from streambn.networks.network import FloatArray, IntArray
@@ -86,7 +86,7 @@ def measure_hyz_updates(
     cell_rows = np.repeat(np.arange(len(layout.starts)), layout.lengths)
     cell_counters, row_counters = {}, {}
     for name, scale in deviation_scales.items():
-        deviations = scale * compute_deviations(network, name, scenario.epsilon, scenario.delta)
+        deviations = scale * compute_budgets(network, name, scenario.epsilon, scenario.delta).deviations
         cell_counters[name] = HyzCounter(np.repeat(deviations, np.diff(network.cell_offsets)), site_count, rng)
         row_counters[name] = HyzCounter(np.repeat(deviations, np.diff(layout.offsets)), site_count, rng)
     cell_index, row_index = (

@@ -13,6 +13,8 @@ from streambn.cli.common.running import call_coordinator
 from streambn.client import Client
 from streambn.errors import format_names
 
+# Smaller probabilities are printed from their logarithms.
+_MIN_PRINTED_FLOAT = 1e-300
 _MIN_SUPPORT_COUNT = 30
 
 
@@ -124,7 +126,9 @@ def _format_log(log_probability: float | None) -> str:
 def _format_bounds(value: BoundedProbability, answer: Answer | Posterior) -> str:
     if not answer.epsilon or value.log_probability is None:
         return ""
-    lower, upper = value.log_probability - answer.epsilon, min(0.0, value.log_probability + answer.epsilon)
+    if value.probability > _MIN_PRINTED_FLOAT:
+        return f"[{value.lower:.6g}, {value.upper:.6g}]"
+    lower, upper = value.log_probability - answer.epsilon, value.log_probability + answer.epsilon
     return f"[{_format_log(lower)}, {_format_log(upper)}]"
 
 

@@ -41,7 +41,7 @@ def test_probability_below_the_float_range_is_printed(workspace, shared_director
 
 @pytest.mark.parametrize("epsilon", [0.0, 0.2, None])
 def test_text_output_gives_the_total_weight_under_a_half_life(monkeypatch, epsilon):
-    answer = Answer(0.5, -0.7, None, None, epsilon, 0.02, 4000, 12.0, [], ["east"], weighted_event_count=24.0)
+    answer = Answer(0.5, -0.7, 0.4, 0.6, epsilon, 0.02, 4000, 12.0, [], ["east"], weighted_event_count=24.0)
     monkeypatch.setattr(query, "call_coordinator", lambda *arguments, **options: answer)
     output = CliRunner().invoke(query.run_query, ["a=x", "--given", "b=y"], catch_exceptions=False).stdout
     assert "4,000 events weighted by age (total weight 24.0)" in output

@@ -4,17 +4,24 @@ import numpy as np
 import pytest
 
 from streambn import Network, load_network
-from streambn.counters.allocations import ALLOCATION_NAMES, compute_deviations
+from streambn.counters.allocations import ALLOCATION_NAMES, compute_budgets
 from streambn.errors import NameMatchError, ParameterError
+
+
+def compute_deviations(network, allocation, epsilon, delta):
+    return compute_budgets(network, allocation, epsilon, delta).deviations
 
 
 def satisfies_bound(deviations, cell_count, epsilon, delta):
     """Evaluate the inequality of docs/guarantee.md."""
     total = sum(deviation**2 for deviation in deviations)
-    z1 = math.sqrt(2 * math.log(2 / (0.9 * delta)))
-    z2 = math.sqrt(2 * math.log(2 * cell_count / (0.1 * delta)))
-    m = z2 * max(deviations)
-    return m <= 0.5 + 1e-12 and z1 * math.sqrt(2 * total) + z2**2 * total / (2 * (1 - m)) <= epsilon + 1e-12
+    for share in (0.01, 0.1):
+        t, u = math.log(2 / ((1 - share) * delta)), math.log(2 * cell_count / (share * delta))
+        m = math.sqrt(2 * u) * max(deviations)
+        remainder = min(u * total, 2 * t * max(deviations) ** 2 + math.log(2) * total)
+        if m <= 0.5 + 1e-12 and math.sqrt(2 * t * 2 * total) + remainder / (1 - m) <= epsilon + 1e-12:
+            return True
+    return False
 
 
 @pytest.mark.parametrize("allocation", ALLOCATION_NAMES)

@@ -95,7 +95,7 @@ class AnswerChecker:
             kind = "epsilon 0"
             require(math.isclose(answer.probability, true_probability), "The exact value is %g.", true_probability)
         else:
-            require(answer.epsilon == self._settings.epsilon, "The answer has epsilon %s.", answer.epsilon)
+            require(0 < answer.epsilon <= self._settings.epsilon, "The answer has epsilon %s.", answer.epsilon)
             # The guarantee permits a miss with probability delta, so only the frequency of misses can be tested.
             kind = "within its bound" if answer.lower <= true_probability <= answer.upper else "outside its bound"
         self._context.statistics[f"answer: {kind}"] += 1

@@ -49,7 +49,7 @@ def find_sites_over_budget(records, ledger, settings):
         [ledger.get_level_weight(name) ** 2 * (4**level - 1) for level in levels[name]] for name in records
     )
     totals = _sum_reported_counts(records, ledger)
-    rain_deviation, traffic_deviation = settings.deviations.tolist()
+    rain_deviation, traffic_deviation = settings.budgets.deviations.tolist()
     cell_deviations = 2 * [rain_deviation] + 4 * [traffic_deviation]
     budgets = [12 * (deviation * total) ** 2 for deviation, total in zip(cell_deviations, totals, strict=True)]
     tolerance = _WEIGHTED_BUDGET_TOLERANCE if settings.half_life else _BUDGET_TOLERANCE

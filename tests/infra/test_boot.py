@@ -114,7 +114,7 @@ def test_instances_boot_reboot_and_expire(cloud, workspace):
 
     wait_until(lambda: get_event_counts().get("west"))
     answer = json.loads(cloud.run_streambn(f"{query} --json"))
-    assert answer["epsilon"] == 0.05
+    assert 0 < answer["epsilon"] <= 0.05
     assert answer["distribution"]["no"]["probability"] == pytest.approx(0.99, abs=0.06)
     for machine in (coordinator, east):
         assert machine.run_command("sh", "-c", "systemd-analyze verify /etc/systemd/system/streambn*.service") == ""

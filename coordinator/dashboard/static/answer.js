@@ -4,6 +4,8 @@ import { createElement } from "./dom.js";
 import { formatCount, formatLogProbability, formatNames, formatShort } from "./format.js";
 
 const MIN_SUPPORT_COUNT = 30;
+// Smaller bounds are computed from the logarithm of the probability.
+const MIN_PRINTED_FLOAT = 1e-300;
 
 export function createAnswer(answer, event, given, variables) {
   const rows = answer.distribution
@@ -38,13 +40,14 @@ function createRow(label, value, epsilon) {
     createElement("th", { scope: "row" }, label),
     createElement("td", { class: "bar-cell" }, bar),
     createElement("td", { class: "number" }, createElement("strong", {}, formatLogProbability(value.log_probability))),
-    createElement("td", { class: "number muted" }, formatBounds(value.log_probability, epsilon)),
+    createElement("td", { class: "number muted" }, formatBounds(value, epsilon)),
   );
 }
 
-function formatBounds(logProbability, epsilon) {
+function formatBounds({ log_probability: logProbability, lower, upper }, epsilon) {
   if (epsilon === null) return "none";
-  const bounds = logProbability === null ? [null, null] : [logProbability - epsilon, Math.min(0, logProbability + epsilon)];
+  const tinyBounds = logProbability === null ? [null, null] : [logProbability - epsilon, logProbability + epsilon];
+  const bounds = lower > MIN_PRINTED_FLOAT ? [lower, upper].map(Math.log) : tinyBounds;
   return `[${bounds.map(formatLogProbability).join(", ")}]`;
 }
 

@@ -1,0 +1,48 @@
+"""The CPDs on which a query depends."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from streambn.networks.network import Network
+
+
+def find_required_cpds(
+    network: Network, event_variables: Iterable[int], evidence_variables: Collection[int]
+) -> tuple[list[int], list[int]]:
+    """Return the variables whose CPDs remain in the numerator, and in the denominator, of P(event | evidence).
+
+    Every other CPD sums to 1, or is a common factor of both.
+
+    >>> network = Network({name: ["no", "yes"] for name in "abc"}, edges=[("a", "b"), ("b", "c")])
+    >>> find_required_cpds(network, [2], [1]), find_required_cpds(network, [0], [1])
+    (([2], []), ([0, 1], [0, 1]))
+    """
+    observed = {variable for variable, count in enumerate(network.state_counts) if count == 1}
+    evidence = set(evidence_variables) - observed
+    observed |= evidence
+    targets = set(event_variables) - observed
+    # For each unobserved variable, the CPDs in which it occurs.
+    occurrences = defaultdict(list)
+    for child in _find_ancestors(network, targets | evidence):
+        for member in network.family_indices[child]:
+            if member not in observed:
+                occurrences[member].append(child)
+    required: set[int] = set()
+    pending = list(targets)
+    while pending:
+        for child in occurrences.pop(pending.pop(), ()):
+            required.add(child)
+            pending += network.family_indices[child]
+    return sorted(required), sorted(required & _find_ancestors(network, required & evidence))
+
+
+def _find_ancestors(network: Network, variables: set[int]) -> set[int]:
+    """Return `variables` and their ancestors. A variable with one state has a constant CPD, and is left out."""
+    ancestors: set[int] = set()
+    pending = list(variables)
+    while pending:
+        variable = pending.pop()
+        if variable not in ancestors and network.state_counts[variable] > 1:
+            ancestors.add(variable)
+            pending += network.parent_indices[variable]
+    return ancestors
