@@ -10,7 +10,7 @@ from streambn.errors import ParameterError, quote_text
 
 HalfLife: TypeAlias = float | str | timedelta
 
-# A tick then lasts as long as a site's default flush interval, which is the resolution of an event's age.
+# A tick then lasts as long as a site's shortest default flush interval, which is the resolution of an event's age.
 MIN_HALF_LIFE = 0.4
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

@@ -74,6 +74,8 @@ class Epoch:
     route: bytes
     # When the welcome or the latest acknowledgement was first sent. The site creates its next report after that.
     reply_time: float
+    # The number of the latest exact read when the hello arrived. The snapshot is more recent than that read.
+    read_number: int
     sequence: int = 0
     # The acknowledgement of report `sequence`, repeated for a duplicate.
     ack_frame: bytes = b""

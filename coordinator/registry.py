@@ -10,6 +10,7 @@ from streambn.coordinator import admission
 from streambn.coordinator.instructions import CommitRecord, CommitRemoval, Instruction, SendFrame
 from streambn.coordinator.records import Epoch, SiteRecord
 from streambn.counters.interfaces import Aggregator, Update
+from streambn.counters.readings import Reading
 from streambn.counters.shares import Share
 from streambn.errors import NameMatchError, ProtocolError, format_names, format_suggestion, quote_text
 from streambn.limits import MAX_SITES
@@ -73,7 +74,7 @@ class Registry:
         hello = epoch.hello
         share = Share.create_exact(np.zeros(self.network.cell_count, np.int64), epoch.seed)
         counts = share.compute_increments(*update, is_exact=True)
-        self._check_variable_totals(self._sum_by_variable(update.cells, counts), report)
+        self._check_variable_totals(self._sum_by_variable(update.cells, counts), report.event_count)
         # Another site may have claimed a partition since the hello.
         admission.check_partitions(hello, self.records)
         previous = self.records.get(hello.name)
@@ -127,7 +128,7 @@ class Registry:
             raise ProtocolError(f"Invalid report: event_count fell from {record.event_count} to {report.event_count}.")
         if cells.size:
             variable_totals = self._variable_totals[name] + self._sum_by_variable(cells, increments)
-            self._check_variable_totals(variable_totals, report)
+            self._check_variable_totals(variable_totals, report.event_count)
             self._variable_totals[name] = variable_totals
             self.count_version += 1
         self.counter.apply_update(record.share, cells, increments, report.event_count - record.event_count)
@@ -139,6 +140,15 @@ class Registry:
         record.held_file_count = report.held_file_count
         self.record_version += 1
         return increments
+
+    def create_reading(self, name: str, cells: IntArray, counts: IntArray, event_count: int) -> Reading:
+        """Validate and weigh exact `counts` of `cells` that extend the site's record, which stays as it is."""
+        record = self.records[name]
+        self._check_variable_totals(self._sum_by_variable(cells, counts), event_count)
+        if (counts < record.share.counts[cells]).any():
+            raise ProtocolError("Invalid reply: a count is below the reported one.")
+        weighted = self.counter.weigh_counts(record.share, cells, counts, event_count - record.event_count)
+        return Reading(counts, event_count, weighted)
 
     def record_report_delay(self, epoch: Epoch, now: float) -> None:
         """Keep the site stale if the report just applied may be old, as one repeated through an outage is."""
@@ -226,6 +236,6 @@ class Registry:
         return totals.astype(np.float64, copy=False)
 
     @staticmethod
-    def _check_variable_totals(variable_totals: FloatArray, report: Report) -> None:
-        if variable_totals.max() > report.event_count:
-            raise ProtocolError(f"Invalid report: a variable's counts exceed event_count ({report.event_count}).")
+    def _check_variable_totals(variable_totals: FloatArray, event_count: int) -> None:
+        if variable_totals.max() > event_count:
+            raise ProtocolError(f"Invalid report: a variable's counts exceed event_count ({event_count}).")

@@ -1,15 +1,19 @@
 """The coordinator's handling of client requests, without I/O."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from msgspec import Struct
 
-from streambn.coordinator.exact_rounds import ExactQuery, ExactRounds
+from streambn.coordinator.exact_reads import ExactReads, ReadResult
 from streambn.coordinator.instructions import ComputeResponse, Instruction, SendFrame, encode_refusal
 from streambn.coordinator.registry import Registry
+from streambn.coordinator.settings import Settings
 from streambn.coordinator.views import ViewBuilder
-from streambn.errors import StreambnError
+from streambn.errors import ResponseTimeoutError, StreambnError, format_names
+from streambn.networks.cpds import compute_cpds
 from streambn.networks.serialization import serialize_cpds
 from streambn.protocol.codec import encode_response
 from streambn.protocol.requests import (
@@ -25,10 +29,13 @@ from streambn.queries import ModelView, QueryEngine
 
 
 class RequestHandler:
-    def __init__(self, registry: Registry, views: ViewBuilder, rounds: ExactRounds, network_bytes: bytes) -> None:
+    def __init__(
+        self, settings: Settings, registry: Registry, views: ViewBuilder, reads: ExactReads, network_bytes: bytes
+    ) -> None:
+        self._settings = settings
         self._registry = registry
         self._views = views
-        self._rounds = rounds
+        self._reads = reads
         self._network_bytes = network_bytes
         self._engine = QueryEngine(registry.network)
 
@@ -42,23 +49,52 @@ class RequestHandler:
             change_site = self._registry.retire_site if isinstance(call, RetireCall) else self._registry.remove_site
             instructions = change_site(call.name)
             instructions.append(SendFrame(route, encode_response(nonce, record.get_status(now))))
-            return instructions + self._rounds.release_site(call.name, now)
+            return instructions + self._reads.release_site(call.name, now)
 
         compute_result: Callable[[ModelView], Struct] = self._serialize_model
-        is_cheap = False
+        is_cheap, query = False, None
         if not isinstance(call, ModelCall):
             query = self._engine.parse_query(
                 call.variable if isinstance(call, PosteriorCall) else call.event, call.given
             )
             compute_result, is_cheap = partial(self._engine.answer_query, query), self._engine.is_cheap(query)
 
-        def respond(response_time: float) -> Instruction:
-            compute_frame = partial(_compute_frame, nonce, compute_result, self._views.get_view(response_time))
-            return SendFrame(route, compute_frame()) if is_cheap else ComputeResponse(route, nonce, compute_frame)
+        def respond(view: ModelView) -> list[Instruction]:
+            compute_frame = partial(_compute_frame, nonce, compute_result, view)
+            return [SendFrame(route, compute_frame()) if is_cheap else ComputeResponse(route, nonce, compute_frame)]
+
+        def respond_exactly(result: ReadResult, response_time: float) -> list[Instruction]:
+            if not result.unanswered_sites:
+                return respond(self._create_exact_view(result, response_time))
+            error = ResponseTimeoutError(
+                f"The exact query timed out waiting for the sites {format_names(result.unanswered_sites)}. "
+                "Restart them, raise `timeout=`, or run `streambn sites retire NAME` for a site that will not return."
+            )
+            return [SendFrame(route, encode_refusal(error, nonce))]
 
         if call.exact_timeout is None:
-            return [respond(now)]
-        return self._rounds.add_query(ExactQuery(route, nonce, now + call.exact_timeout, respond), now)
+            return respond(self._views.get_view(now))
+        variables = None
+        if query and isinstance(query.event, dict):
+            subjects = query.event if query.target is None else [query.target]
+            variables = self._registry.network.find_ancestors([*subjects, *query.evidence])
+        return self._reads.request_counts(variables, now + call.exact_timeout, respond_exactly, now, route)
+
+    def _create_exact_view(self, result: ReadResult, now: float) -> ModelView:
+        """Return a view in which only the CPDs that were read are valid."""
+        network, records, readings = self._registry.network, self._registry.records, result.readings.values()
+        counts = np.zeros(network.cell_count)
+        counts[result.cells], weighted_event_count = self._registry.counter.sum_readings(readings, len(result.cells))
+        cpds = compute_cpds(network, counts, self._settings.pseudo_counts)
+        # A retired site's estimates keep the current bounds, which hold for a sum with less variance too.
+        is_exact = all(reading.corrections is None for reading in readings)
+        return replace(
+            ModelView(cpds) if is_exact else self._views.get_view(now),
+            cpds=cpds,
+            event_count=sum(reading.event_count for reading in readings),
+            weighted_event_count=weighted_event_count,
+            stale_sites=sorted(name for name, record in records.items() if record.has_failed),
+        )
 
     def _serialize_model(self, view: ModelView) -> SerializedModel:
         return SerializedModel(self._network_bytes, serialize_cpds(view.cpds), view.epsilon, view.stale_sites)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from streambn.answers import Traffic
 from streambn.coordinator.access import SenderKeys, authorize_call, authorize_site
-from streambn.coordinator.exact_rounds import ExactRounds
+from streambn.coordinator.exact_reads import ExactReads
 from streambn.coordinator.instructions import Instruction, SendFrame, encode_refusal
 from streambn.coordinator.records import Epoch, SiteRecord, Tick
 from streambn.coordinator.registry import Registry, encode_unknown_epoch
@@ -19,13 +19,23 @@ from streambn.coordinator.requests import RequestHandler
 from streambn.coordinator.settings import Settings
 from streambn.coordinator.ticks import TickScheduler
 from streambn.coordinator.views import ViewBuilder
-from streambn.counters.decay import DecayingCounter
+from streambn.counters.decay import TICKS_PER_HALF_LIFE, DecayingCounter
 from streambn.counters.interfaces import Grant, Update
 from streambn.errors import StreambnError
 from streambn.networks.serialization import compress_network
 from streambn.protocol.codec import decode_upstream, encode_message
 from streambn.protocol.integer_codec import decode_indices, decode_sparse_values, encode_indices, encode_values
-from streambn.protocol.reports import IDENTIFIER_BITS, SNAPSHOT_SEQUENCE, Ack, Hello, Outcome, Refusal, Report, Welcome
+from streambn.protocol.reports import (
+    IDENTIFIER_BITS,
+    SNAPSHOT_SEQUENCE,
+    Ack,
+    Hello,
+    Outcome,
+    ReadReply,
+    Refusal,
+    Report,
+    Welcome,
+)
 from streambn.protocol.requests import Request
 
 
@@ -52,17 +62,18 @@ class CoordinatorStateMachine:
             self.ticks = TickScheduler(self.registry, counter, settings.half_life, tick)
         self.views = ViewBuilder(settings, self.registry, self.traffic)
         self._rng = rng
+        self._tick_interval = settings.half_life and settings.half_life / TICKS_PER_HALF_LIFE
         self._network_bytes = compress_network(settings.network)
-        self._rounds = ExactRounds(self.registry)
-        self._requests = RequestHandler(self.registry, self.views, self._rounds, self._network_bytes)
+        self.reads = ExactReads(self.registry, self._send_reply)
+        self._requests = RequestHandler(settings, self.registry, self.views, self.reads, self._network_bytes)
 
     def get_deadline(self) -> float:
         """Return the time by which `handle_timer` must be called."""
-        deadline = self._rounds.get_deadline()
+        deadline = self.reads.get_deadline()
         return min(deadline, self.ticks.get_deadline()) if self.ticks else deadline
 
     def handle_timer(self, now: float) -> list[Instruction]:
-        return (self.ticks.handle_timer(now) if self.ticks else []) + self._rounds.handle_timer(now)
+        return (self.ticks.handle_timer(now) if self.ticks else []) + self.reads.handle_timer(now)
 
     def handle_frame(self, route: bytes, frame: bytes, now: float, keys: SenderKeys = None) -> list[Instruction]:
         """Handle a frame from any peer. Replies go to `route`."""
@@ -82,9 +93,12 @@ class CoordinatorStateMachine:
             else:
                 epoch = self.registry.epochs_by_id.get(message.epoch)
                 authorize_site(keys, epoch.hello.name if epoch else None)
-                instructions = self._handle_report(route, message, epoch, now)
+                if isinstance(message, Report):
+                    instructions = self._handle_report(route, message, epoch, now)
+                else:
+                    instructions = self.reads.handle_reply(epoch, message, now) if epoch else []
         except StreambnError as error:
-            reply_to = message.epoch if isinstance(message, Report) else message.nonce
+            reply_to = message.epoch if isinstance(message, Report | ReadReply) else message.nonce
             return [SendFrame(route, encode_refusal(error, reply_to))]
         self.traffic.bytes_up += len(frame)
         self.traffic.frame_count += 1
@@ -102,7 +116,7 @@ class CoordinatorStateMachine:
             return []
         if epoch is None or epoch.hello != hello:
             epoch_id, seed = self._rng.getrandbits(IDENTIFIER_BITS), self._rng.getrandbits(IDENTIFIER_BITS)
-            epoch = Epoch(epoch_id, seed, hello, route, now)
+            epoch = Epoch(epoch_id, seed, hello, route, now, self.reads.number)
             self.registry.start_epoch(epoch)
         elif epoch.sequence >= SNAPSHOT_SEQUENCE:
             return []  # A delayed duplicate: the snapshot shows that the welcome arrived.
@@ -116,6 +130,7 @@ class CoordinatorStateMachine:
             recorded_run_id=record.run_id if record else None,
             recorded_event_count=record.event_count if record else 0,
             network=None if hello.fingerprint else self._network_bytes,
+            tick_interval=self._tick_interval,
         )
         return self._send_reply(route, encode_message(welcome))
 
@@ -141,11 +156,13 @@ class CoordinatorStateMachine:
         indices, levels = Grant()
         if report.is_final:
             instructions += self.registry.close_site(name, has_failed=report.outcome == Outcome.FAILED)
-        elif cells.size and not self._rounds.is_running:
+        elif cells.size:
             indices, levels = self.registry.counter.grant_levels(self.registry.records[name].share, cells, increments)
         epoch.sequence, epoch.route, epoch.is_closed = report.sequence, route, report.is_final
         epoch.ack_frame = encode_message(Ack(epoch.id, epoch.sequence, encode_indices(indices), encode_values(levels)))
         self.traffic.updates_up += len(cells)
         self.traffic.updates_down += len(indices)
         instructions += self._send_reply(route, epoch.ack_frame)
-        return instructions + self._rounds.handle_snapshot(epoch, now) if is_snapshot else instructions
+        if report.is_final:
+            return instructions + self.reads.release_site(name, now)
+        return instructions + self.reads.handle_snapshot(epoch, now) if is_snapshot else instructions

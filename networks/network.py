@@ -84,6 +84,21 @@ class Network:
         layout += [[name, settings.get_values()] for name, settings in self.settings.items()]
         return hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:32]
 
+    def select_cells(self, variables: Iterable[int]) -> IntArray:
+        """Return the cells of the variables with these indices, in increasing order."""
+        is_selected = np.zeros(self.variable_count, np.bool_)
+        is_selected[list(variables)] = True
+        return np.flatnonzero(is_selected.repeat(np.diff(self.cell_offsets)))
+
+    def find_ancestors(self, variables: Iterable[int]) -> set[int]:
+        """Return these variable indices and those of their ancestors. No other CPD affects a query about them."""
+        ancestors, pending = set[int](), list(variables)
+        while pending:
+            if (variable := pending.pop()) not in ancestors:
+                ancestors.add(variable)
+                pending += self.parent_indices[variable]
+        return ancestors
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Network) and self.fingerprint == other.fingerprint
 

@@ -34,7 +34,7 @@ class RunOptions:
     state_directory: str | os.PathLike[str] | None
     key_directory: KeyDirectory | None
     replace: bool
-    flush_interval: float
+    flush_interval: float | None
     timeout: float
     close_timeout: float
 
@@ -114,7 +114,7 @@ class SiteRunner:
             if batch.held_file_count is not None and batch.held_file_count != self._machine.held_file_count:
                 self._machine.held_file_count = batch.held_file_count
                 self._machine.request_flush()
-            self._machine.add_counts(batch.counts, batch.event_count, len(batch.rejected_rows))
+            self._machine.add_counts(batch.counts, batch.event_count, now, len(batch.rejected_rows))
             return self._machine.handle_timer(now)
 
         self._run_handler(add_counts)

@@ -21,9 +21,6 @@ from streambn.protocol.reports import validate_name
 from streambn.sites.event_buffer import EventBuffer
 from streambn.sites.ingestion import consume_batches
 from streambn.sites.runner import RunOptions, SiteRunner
-from streambn.sites.state_machine import (
-    DEFAULT_FLUSH_INTERVAL,
-)
 from streambn.tables.read_options import ReadOptions, collect_names
 
 logger = logging.getLogger(__name__)
@@ -44,7 +41,8 @@ class Site:
         state_dir: Where to store the counts. Without it, they are in memory, and a later run needs another name.
         keys: A key directory with the key `name`. It is required unless `endpoint` is loopback or IPC.
         replace: Overwrite what the coordinator holds under this name.
-        flush_interval: The minimum number of seconds between automatic reports.
+        flush_interval: The minimum number of seconds between automatic reports. By default, new combinations and rows
+            after an idle time are reported within 0.1 s, and a steady stream every 5 s.
         timeout: Seconds to wait for the coordinator on entering and in `flush`.
         close_timeout: Seconds to wait for the acknowledgement of the final report.
         unobserved: Variables that the events may lack.
@@ -61,7 +59,7 @@ class Site:
         state_dir: str | os.PathLike[str] | None = None,
         keys: KeyDirectory | None = None,
         replace: bool = False,
-        flush_interval: float = DEFAULT_FLUSH_INTERVAL,
+        flush_interval: float | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         close_timeout: float = DEFAULT_CLOSE_TIMEOUT,
         unobserved: Iterable[str] = (),
@@ -77,7 +75,7 @@ class Site:
             state_dir,
             keys,
             replace,
-            validate_duration("flush_interval", flush_interval),
+            None if flush_interval is None else validate_duration("flush_interval", flush_interval),
             validate_duration("timeout", timeout),
             validate_duration("close_timeout", close_timeout),
         )

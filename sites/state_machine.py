@@ -37,14 +37,16 @@ from streambn.protocol.reports import (
     Ack,
     Hello,
     Outcome,
+    Read,
+    ReadReply,
     Refusal,
     Report,
     Welcome,
 )
 from streambn.protocol.requests import create_error
+from streambn.sites.flush_schedule import FlushSchedule
 from streambn.sites.retransmission import Retransmission
 
-DEFAULT_FLUSH_INTERVAL = 0.1
 COMMIT_INTERVAL = 1.0
 
 
@@ -103,7 +105,7 @@ class SiteStateMachine:
         state_directory: str | None = None,
         replace: bool = False,
         partitions: Iterable[str] = (),
-        flush_interval: float = DEFAULT_FLUSH_INTERVAL,
+        flush_interval: float | None = None,
     ) -> None:
         self.name = name
         self.checkpoint = checkpoint
@@ -118,7 +120,7 @@ class SiteStateMachine:
         self._host = host
         self._state_directory = state_directory
         self.is_replacing = replace
-        self._flush_interval = flush_interval
+        self._schedule = FlushSchedule(flush_interval)
         self._run_id = rng.getrandbits(IDENTIFIER_BITS)
         self._incarnation = checkpoint.incarnation if checkpoint and not replace else rng.getrandbits(IDENTIFIER_BITS)
         self._nonce: int | None = None
@@ -129,7 +131,7 @@ class SiteStateMachine:
         self._outcome = Outcome.RUNNING
         self._requested_flush = self._sent_flush = 0
         self._flushed_event_count = self._flushed_rejected_count = 0
-        self._flush_time = self._report_time = self._commit_time = -math.inf
+        self._report_time = self._commit_time = -math.inf
         # The run id must be stored before the coordinator records it, even if no event arrives.
         self._needs_commit = checkpoint is not None
 
@@ -137,10 +139,12 @@ class SiteStateMachine:
     def _is_closing(self) -> bool:
         return self._outcome is not Outcome.RUNNING
 
-    def add_counts(self, counts: IntArray, event_count: int, rejected_count: int = 0) -> None:
+    def add_counts(self, counts: IntArray, event_count: int, now: float, rejected_count: int = 0) -> None:
         """Add a batch of events. Call `handle_timer` afterwards."""
         assert self.checkpoint is not None
         assert not self._is_closing
+        if event_count or rejected_count:
+            self._schedule.record_rows(now, has_new_cell=bool(counts[self.checkpoint.counts == 0].any()))
         self.checkpoint.counts += counts
         self.checkpoint.event_count += event_count
         self.checkpoint.rejected_count += rejected_count
@@ -210,6 +214,8 @@ class SiteStateMachine:
             message = decode_downstream(frame)
             if isinstance(message, Ack):
                 self._handle_ack(message)
+            elif isinstance(message, Read):
+                return self._handle_read(message, now)
         except ProtocolError:
             return []  # Retransmission recovers from a malformed reply as from a lost one.
         if isinstance(message, Welcome):
@@ -251,6 +257,7 @@ class SiteStateMachine:
         self._needs_commit |= self.checkpoint.incarnation != self._incarnation
         self.checkpoint.incarnation = self._incarnation
         self._nonce = None
+        self._schedule.steady_interval = min(HEARTBEAT_INTERVAL, welcome.tick_interval or math.inf)
         self._epoch = _Epoch(welcome.epoch, SiteCounter(self.checkpoint.network.cell_count, welcome.seed))
         self._unacknowledged_epoch_count += 1
         self._retransmission.stop()
@@ -286,10 +293,7 @@ class SiteStateMachine:
             return -math.inf
         if self._requested_flush > self._sent_flush:
             return -math.inf
-        assert self.checkpoint is not None
-        totals = self.checkpoint.event_count, self.checkpoint.rejected_count
-        has_new_rows = totals != (self._flushed_event_count, self._flushed_rejected_count)
-        return self._flush_time + self._flush_interval if has_new_rows else math.inf
+        return self._schedule.get_deadline()
 
     def _send_report(self, epoch: _Epoch, now: float) -> list[Instruction]:
         assert self.checkpoint is not None
@@ -299,12 +303,15 @@ class SiteStateMachine:
             update = epoch.counter.collect_update(self.checkpoint.counts, is_exact=self._is_closing)
             is_required = (
                 is_required
+                # The default rule flushes so seldom that each flush can bring the event total up to date.
+                or self._schedule.interval is None
                 or epoch.sequence == 0
                 or self._is_closing
                 or self._requested_flush > self._sent_flush
                 or self.checkpoint.rejected_count != self._flushed_rejected_count
             )
-            self._flush_time, self._sent_flush = now, self._requested_flush
+            self._schedule.record_flush(now)
+            self._sent_flush = self._requested_flush
             self._flushed_event_count = self.checkpoint.event_count
             self._flushed_rejected_count = self.checkpoint.rejected_count
         if not update.cells.size and not is_required:
@@ -324,6 +331,17 @@ class SiteStateMachine:
             self.held_file_count,
         )
         return [*self.request_commit(now), SendFrame(self._retransmission.start(encode_message(report), now))]
+
+    def _handle_read(self, read: Read, now: float) -> list[Instruction]:
+        """Reply with exact counts. This is no flush, and a lost reply is recovered by the coordinator's next `Read`."""
+        if self._epoch is None or read.epoch != self._epoch.id:
+            return []
+        assert self.checkpoint is not None
+        network = self.checkpoint.network
+        cells = network.select_cells(decode_indices(read.variables, network.variable_count).tolist())
+        counts = encode_sparse_values(self.checkpoint.counts[cells])
+        reply = ReadReply(read.epoch, read.number, read.variables, self.checkpoint.event_count, counts)
+        return [*self.request_commit(now), SendFrame(encode_message(reply))]
 
     def _handle_ack(self, ack: Ack) -> None:
         epoch = self._epoch

@@ -44,7 +44,7 @@ class ScriptedSite:
         return self.perform(self.machine.handle_timer(self.script.now))
 
     def add_events(self, heads, tails=0):
-        self.machine.add_counts(np.array([heads, tails]), heads + tails)
+        self.machine.add_counts(np.array([heads, tails]), heads + tails, self.script.now)
         return self.run_timer()
 
     def request_close(self):

@@ -19,7 +19,6 @@ from streambn.errors import ProtocolError, SourceError
 from streambn.events.pipeline import check_sources
 from streambn.sites.checkpoint import get_default_state_directory, has_checkpoint
 from streambn.sites.service import DEFAULT_CLOSE_TIMEOUT, Site
-from streambn.sites.state_machine import DEFAULT_FLUSH_INTERVAL
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources.listing import classify_sources
 
@@ -63,7 +62,11 @@ def add_site_options(command: _Command) -> _Command:
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @click.option("--follow", is_flag=True, help="Keep reading as files grow, until SIGINT or SIGTERM.")
 @click.option(
-    "--flush-interval", default=DEFAULT_FLUSH_INTERVAL, metavar="SECONDS", help="The minimum time between reports."
+    "--flush-interval",
+    type=float,
+    metavar="SECONDS",
+    help="The minimum time between reports. By default, new combinations and rows after an idle time are reported "
+    "within 0.1 s, and a steady stream every 5 s.",
 )
 @add_site_options
 def run_site(

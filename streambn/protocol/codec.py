@@ -8,14 +8,27 @@ from msgspec import DecodeError, Raw, Struct, msgpack
 
 from streambn.errors import ProtocolError
 from streambn.limits import MAX_MESSAGE_BYTES, check_limit
-from streambn.protocol.reports import PROTOCOL_VERSION, Ack, Hello, Identifier, Refusal, Report, Welcome
+from streambn.protocol.reports import (
+    PROTOCOL_VERSION,
+    Ack,
+    Hello,
+    Identifier,
+    Read,
+    ReadReply,
+    Refusal,
+    Report,
+    Welcome,
+)
 from streambn.protocol.requests import Request, Response
 
-UpstreamMessage: TypeAlias = Hello | Report | Request
-DownstreamMessage: TypeAlias = Welcome | Ack | Response | Refusal
+UpstreamMessage: TypeAlias = Hello | Report | ReadReply | Request
+DownstreamMessage: TypeAlias = Welcome | Ack | Read | Response | Refusal
 
 _MAX_DETAIL_LENGTH = 200
-_SITE_TAGS = [msgpack.encode(message_type.__struct_config__.tag) for message_type in (Hello, Report)]
+_SITE_CHANNELS = {
+    msgpack.encode(message_type.__struct_config__.tag): channel
+    for message_type, channel in [(Hello, "report"), (Report, "report"), (ReadReply, "read")]
+}
 _Decoded = TypeVar("_Decoded")
 
 
@@ -43,9 +56,12 @@ def encode_response(nonce: int, result: Struct) -> bytes:
     return encode_message(Response(nonce, Raw(msgpack.encode(result))))
 
 
-def is_site_frame(frame: bytes) -> bool:
-    """Return whether `frame` claims to be a hello or a report, from the tag after the array's one-byte header."""
-    return frame[1:2] in _SITE_TAGS
+def get_site_channel(frame: bytes) -> str | None:
+    """Return None unless the tag after the array's one-byte header is that of a site's message.
+
+    A site has one outstanding message on each channel.
+    """
+    return _SITE_CHANNELS.get(frame[1:2])
 
 
 def decode_upstream(frame: bytes) -> UpstreamMessage | Refusal:
@@ -58,7 +74,7 @@ def decode_upstream(frame: bytes) -> UpstreamMessage | Refusal:
         except ProtocolError:
             return Refusal(error.code, str(error), None)
         return _check_version(envelope) or Refusal(error.code, str(error), envelope.nonce)
-    return message if isinstance(message, Report) else _check_version(message) or message
+    return message if isinstance(message, Report | ReadReply) else _check_version(message) or message
 
 
 def decode_downstream(frame: bytes) -> DownstreamMessage:

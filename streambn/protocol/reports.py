@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from streambn.errors import ParameterError, quote_text
 from streambn.limits import MAX_SITE_EVENTS
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 IDENTIFIER_BITS = 63
 SNAPSHOT_SEQUENCE = 1
 MAX_LIST_COLUMN_LENGTH = 12
@@ -68,6 +68,8 @@ class Welcome(Struct, tag=1, frozen=True, array_like=True):
     recorded_run_id: Identifier | None
     recorded_event_count: Count
     network: bytes | None
+    # With a half-life, the seconds per tick. Events that wait longer for their flush would get too low an age.
+    tick_interval: Annotated[float, Meta(gt=0)] | None = None
 
 
 class Outcome(IntEnum):
@@ -102,6 +104,24 @@ class Ack(Struct, tag=3, frozen=True, array_like=True):
     sequence: Count
     indices: Column
     levels: Column
+
+
+class Read(Struct, tag=7, frozen=True, array_like=True):
+    """The coordinator asks for the committed counts of the cells of `variables`. Neither end's counter changes."""
+
+    epoch: Identifier
+    number: Count
+    variables: Column
+
+
+class ReadReply(Struct, tag=8, frozen=True, array_like=True):
+    """The fields of a `Read`, and the exact counts that it asks for."""
+
+    epoch: Identifier
+    number: Count
+    variables: Column
+    event_count: Count
+    counts: Column
 
 
 class Refusal(Struct, tag=4, frozen=True, array_like=True):

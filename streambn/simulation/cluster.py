@@ -34,7 +34,7 @@ class Cluster:
     def add_counts(self, name: str, counts: IntArray, event_count: int) -> None:
         """Add events to a site, which reports only if a bucket changed."""
         site = self.sites[name]
-        site.add_counts(counts, event_count)
+        site.add_counts(counts, event_count, 0)
         self._exchange_frames(name, site.handle_timer(0))
 
     def flush_site(self, name: str) -> None:

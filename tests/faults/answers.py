@@ -8,10 +8,12 @@ The guarantees checked here:
 - A site is open from an accepted snapshot until its final report, retirement or removal. An open site that is not
   listed as stale has had a report accepted by this coordinator process in the last 15 s. That report was created at
   most 15 s earlier still, and covers every event added more than one flush interval before its creation.
-- An exact answer has every event that was added before the query arrived, for each site that is open from then until
-  the answer. An exact query that cannot be answered fails at its deadline, and names only open sites.
+- An exact answer is computed from one committed prefix of each open site's stream, and the records of the others. The
+  prefix has every event that was added before the query arrived, if the site is open from then until the answer. An
+  exact query that cannot be answered fails at its deadline, and names only open sites.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -21,15 +23,19 @@ from streambn.protocol.reports import Refusal
 from streambn.protocol.requests import ProbabilityCall
 from tests.faults.buckets import compute_estimates, find_sites_over_budget
 from tests.faults.context import require
+from tests.faults.decay import Cohorts
 from tests.faults.ledger import check_buckets
-from tests.faults.streams import compute_probability
+from tests.faults.streams import NETWORK, Stream, compute_probability, sum_counts
 
 _MAX_SILENCE = _MAX_REPORT_DELAY = 15
 
 
 @dataclass
 class Query:
-    """A joint query. `added_streams` maps each site process that ran on its arrival to its stream at that time."""
+    """A joint query, or a marginal one if the second state is None.
+
+    `added_streams` maps each site process that ran on its arrival to its stream at that time.
+    """
 
     states: tuple
     exact_timeout: float | None
@@ -44,7 +50,24 @@ class Query:
         return self.arrival_time + (self.exact_timeout or 0)
 
     def create_call(self):
-        return ProbabilityCall({"rain": str(self.states[0]), "traffic": str(self.states[1])}, {}, self.exact_timeout)
+        pairs = zip(NETWORK.variables, self.states, strict=True)
+        return ProbabilityCall({name: str(state) for name, state in pairs if state is not None}, {}, self.exact_timeout)
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """A stream prefix that an exact answer may use, with the ticks of its counts."""
+
+    process: object
+    stream: Stream
+    cohorts: Cohorts | None
+
+    def weigh_counts(self, tick):
+        return self.cohorts.weigh_counts(self.stream.counts, tick) if self.cohorts else self.stream.counts
+
+    def weigh_events(self, tick):
+        event_count = self.stream.event_count
+        return self.cohorts.weigh_events(event_count, tick) if self.cohorts else event_count
 
 
 class AnswerChecker:
@@ -53,6 +76,20 @@ class AnswerChecker:
         self._ledger = ledger
         self._settings = settings
         self._records = records
+        # For each site, its latest snapshot and the replies to reads since then.
+        self._prefixes = {}
+
+    def observe_snapshot(self, name):
+        entry = self._ledger.get_entry(name)
+        self._prefixes[name] = [Prefix(entry.report.process, entry.stream, entry.cohorts)]
+
+    def observe_reading(self, name, stream, share):
+        """A reading's counts get the ticks that a snapshot's would."""
+        entry = self._ledger.get_entry(name)
+        cohorts = entry.cohorts and entry.cohorts.add_snapshot(
+            self._ledger.clock.tick, share, stream.counts, entry.stream.event_count
+        )
+        self._prefixes[name].append(Prefix(entry.report.process, stream, cohorts))
 
     def check_reply(self, query, reply):
         entries = self._ledger.get_entries()
@@ -62,6 +99,9 @@ class AnswerChecker:
         query.answer = answer = decode_result(reply, Answer)
         query.answer_tick = self._ledger.clock.tick
         self._context.log_event("query", query.states, query.exact_timeout, answer)
+        if query.exact_timeout:
+            self._check_exactness(query, entries)
+            return
         event_count = sum(entry.stream.event_count for entry in entries.values())
         require(answer.event_count == event_count, "The answer has %d events of %d.", answer.event_count, event_count)
         total_weight = self._ledger.compute_total_weight()
@@ -71,8 +111,6 @@ class AnswerChecker:
         for name, entry in entries.items():
             self._check_staleness(name, entry, answer)
             self._check_silent_flushes(name, entry)
-        if query.exact_timeout:
-            self._check_exactness(query, entries)
 
     def _check_timeout(self, query, refusal, entries):
         self._context.count_event("answer: exact query timed out", refusal.message)
@@ -123,12 +161,37 @@ class AnswerChecker:
 
     def _check_exactness(self, query, entries):
         self._context.statistics["answer: exact query answered"] += 1
-        for name in query.open_names:
-            process = entries[name].report.process
-            if process in query.added_streams:
-                is_complete = entries[name].stream.starts_with(query.added_streams[process])
+        require(not query.answer.stale_sites, "The exact answer lists stale sites.")
+        choices = [self._list_prefixes(query, name, entry) for name, entry in entries.items() if entry.report]
+        is_matched = any(self._matches_prefixes(query, prefixes) for prefixes in itertools.product(*choices))
+        require(is_matched, "The exact answer matches no prefixes that have all earlier events.")
+
+    def _list_prefixes(self, query, name, entry):
+        if entry.state != "open":
+            return [Prefix(entry.report.process, entry.stream, entry.cohorts)]
+        prefixes = self._prefixes.get(name, [])[::-1]
+        if name not in query.open_names:
+            return prefixes
+        process = entry.report.process
+        if process in query.added_streams:
+            return [prefix for prefix in prefixes if prefix.stream.starts_with(query.added_streams[process])]
+        return prefixes if process.start_time >= query.arrival_time else []
+
+    def _matches_prefixes(self, query, prefixes):
+        answer, tick = query.answer, self._ledger.clock.tick
+        if answer.event_count != sum(prefix.stream.event_count for prefix in prefixes):
+            return False
+        exact_counts, retired_records = [], {}
+        for prefix in prefixes:
+            if (record := self._records[prefix.process.host.name]).is_retired:
+                retired_records[record.name] = record
             else:
-                is_complete = process.start_time >= query.arrival_time
-            require(is_complete, "The exact answer lacks events of %s.", process)
-        for name, record in self._records.items():
-            require(record.is_retired or not record.share.levels.any(), "The exact answer estimates %s.", name)
+                exact_counts.append(prefix.weigh_counts(tick))
+        estimates = compute_estimates(retired_records, self._ledger, sum_counts(exact_counts))
+        cell_count = 2 if query.states[1] is None else NETWORK.cell_count
+        has_levels = any(record.share.levels[:cell_count].any() for record in retired_records.values())
+        return (
+            (answer.epsilon != 0) == has_levels
+            and math.isclose(answer.probability, compute_probability(estimates, *query.states))
+            and math.isclose(answer.support_count, sum(prefix.weigh_events(tick) for prefix in prefixes), abs_tol=1e-9)
+        )

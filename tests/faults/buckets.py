@@ -30,8 +30,8 @@ def compute_buckets(share):
     ]
 
 
-def compute_estimates(records, ledger):
-    totals = _sum_reported_counts(records, ledger)
+def compute_estimates(records, ledger, *exact_counts):
+    totals = sum_counts([_sum_reported_counts(records, ledger), *exact_counts])
     corrections = sum_counts(
         [
             ledger.get_level_weight(name) * ((bucket[0] + bucket[-1]) / 2 - count)

@@ -37,6 +37,8 @@ class Cluster:
         self.coordinator_disk = FakeDisk()
         self.hosts = []
         self.sent_reports = {}
+        # For each frame that replies to a read: the site process, and its stream at that time.
+        self.sent_replies = {}
         self._permitted_refusals = set()
         self.start_coordinator()
         for name in self.names:

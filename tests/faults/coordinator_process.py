@@ -6,7 +6,7 @@ import itertools
 from streambn.coordinator.instructions import CommitRecord, CommitRemoval, CommitTick, ComputeResponse, SendFrame
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.protocol.codec import decode_downstream, decode_upstream, encode_message
-from streambn.protocol.reports import PROTOCOL_VERSION, STALE_TIMEOUT, Ack, Hello, Refusal, Welcome
+from streambn.protocol.reports import PROTOCOL_VERSION, STALE_TIMEOUT, Ack, Hello, ReadReply, Refusal, Welcome
 from streambn.protocol.requests import RemoveCall, Request
 from tests.faults.answers import AnswerChecker, Query
 from tests.faults.buckets import find_sites_over_budget
@@ -56,6 +56,9 @@ class CoordinatorProcess(Process):
     def receive_frame(self, route, frame):
         message = decode_upstream(frame)
         self.context.log_event(self, "receives", message)
+        if isinstance(message, ReadReply):
+            self._receive_read_reply(route, frame, message)
+            return
         report = self._cluster.sent_reports.get(frame)
         record = self.records.get(report.process.host.name) if report and self._clock.half_life else None
         previous_share = record and copy.deepcopy(record.share)
@@ -80,7 +83,7 @@ class CoordinatorProcess(Process):
     def send_query(self, exact_timeout=None):
         rng, hosts = self.context.rng, self._cluster.hosts
         query = Query(
-            (rng.randrange(2), rng.randrange(2)),
+            (rng.randrange(2), rng.choice([0, 1, None])),
             exact_timeout,
             self.context.now,
             {host.process: host.process.stream for host in hosts if host.process},
@@ -129,6 +132,22 @@ class CoordinatorProcess(Process):
             frame = instruction.compute_frame() if isinstance(instruction, ComputeResponse) else instruction.frame
             self._send_frame(instruction.route, frame)
 
+    def _receive_read_reply(self, route, frame, reply):
+        process, stream = self._cluster.sent_replies[frame]
+        name = process.host.name
+        self.context.statistics["read: reply received"] += 1
+        if reply.epoch in self.machine.registry.epochs_by_id:
+            self._checker.observe_reading(name, stream, self.records[name].share)
+        state = self._describe_counters()
+        instructions = self.machine.handle_frame(route, frame, self.context.now)
+        require(self._describe_counters() == state, "A reply to a read changed a record or an epoch.")
+        self._finish_step(name, instructions)
+
+    def _describe_counters(self):
+        shares = [(record.share.counts.tolist(), record.share.levels.tolist()) for record in self.records.values()]
+        # A late timer runs before the frame, and a tick ends epochs.
+        return shares, self._clock.half_life or list(self.machine.registry.epochs_by_id)
+
     def _has_bound(self):
         return self.machine.views.get_view(self.context.now).epsilon is not None
 
@@ -169,6 +188,8 @@ class CoordinatorProcess(Process):
             return
         self._acknowledged_sequences.add((ack.epoch, ack.sequence))
         self._ledger.accept_report(report, previous_share)
+        if report.is_snapshot:
+            self._checker.observe_snapshot(report.process.host.name)
         self.context.statistics["report: snapshot accepted" if report.is_snapshot else "report: update accepted"] += 1
         if ack.levels:
             self.context.statistics["report: levels granted"] += 1

@@ -41,6 +41,11 @@ class Cohorts:
     def add_cohort(self, tick, counts, event_count):
         return self if tick == self.last_tick else Cohorts((*self.starts, (tick, counts, event_count)))
 
+    def add_snapshot(self, tick, previous_share, counts, previous_event_count):
+        buckets = compute_buckets(previous_share)
+        starts = tuple(min(count, bucket[-1]) for count, bucket in zip(counts, buckets, strict=True))
+        return self.add_cohort(tick, starts, previous_event_count)
+
     def get_last_weight(self, current_tick):
         return _compute_weight(current_tick - self.last_tick)
 
@@ -112,9 +117,7 @@ class TickClock:
             return cohorts
         elif report.stream == previous.stream:
             return cohorts
-        buckets = compute_buckets(previous_share)
-        starts = tuple(min(count, bucket[-1]) for count, bucket in zip(counts, buckets, strict=True))
-        return cohorts.add_cohort(tick, starts, previous.stream.event_count)
+        return cohorts.add_snapshot(tick, previous_share, counts, previous.stream.event_count)
 
     def _get_position(self):
         return self._start_position + (self._context.now - self._start_time) / self._interval

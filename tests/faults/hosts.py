@@ -15,7 +15,7 @@ class SiteHost:
         self.name = name
         self.label = f"{name}/{len(cluster.hosts)}"
         self.file = file
-        self.flush_interval = cluster.context.rng.choice([0.1, 0.1, 1, 8])
+        self.flush_interval = cluster.context.rng.choice([None, None, None, 0.1, 1, 8])
         self.disk = FakeDisk()
         self.committed_stream = Stream()
         self.link = Link(self)

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from unittest import mock
 
 from streambn.coordinator.checkpoint import CoordinatorStore
-from streambn.coordinator.exact_rounds import ExactRounds
+from streambn.coordinator.exact_reads import ExactReads
 from streambn.coordinator.records import Epoch, SiteRecord
 from streambn.coordinator.registry import Registry
+from streambn.coordinator.requests import RequestHandler
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.coordinator.ticks import TickScheduler
 from streambn.coordinator.views import ViewBuilder
 from streambn.counters.decay import DecayingCounter
+from streambn.sites.flush_schedule import FlushSchedule
 from streambn.sites.state_machine import SiteStateMachine
 
 
@@ -123,18 +125,27 @@ MUTATIONS = {
     "a replacement ends no other epoch": Mutation(
         Registry, "apply_snapshot", "(share.counts < previous.share.counts).any()", "False"
     ),
+    # Flushes.
+    "a new combination waits": Mutation(FlushSchedule, "record_rows", "has_new_cell or gap", "gap"),
+    "rows after an idle time wait": Mutation(FlushSchedule, "record_rows", " or gap >= self._idle_timeout", ""),
+    "the end of a burst waits": Mutation(FlushSchedule, "get_deadline", "self._idle_timeout", "math.inf"),
+    "a steady stream is never flushed": Mutation(FlushSchedule, "get_deadline", "self.steady_interval", "math.inf"),
     # Exact queries.
-    "a round ends no epoch": Mutation(ExactRounds, "_start_round", "if epoch not in self._earlier_epochs", "if False"),
-    "a round awaits no snapshot": Mutation(ExactRounds, "_start_round", "set(open_names)", "set()"),
-    "a round takes a snapshot that predates it": Mutation(
-        ExactRounds, "handle_snapshot", "epoch in self._earlier_epochs", "False"
+    "a read awaits no site": Mutation(ExactReads, "request_counts", "set(names)", "set()"),
+    "a read takes a snapshot that predates it": Mutation(
+        ExactReads, "handle_snapshot", "epoch.read_number", "self.number"
     ),
-    "a round ends epochs before their snapshots": Mutation(ExactRounds, "_start_round", "epoch.sequence == 0", "False"),
-    "a query joins the running round": Mutation(
-        ExactRounds, "add_query", "self._next_queries.append", "(self._current_queries or self._next_queries).append"
+    "a read takes a reply to an earlier one": Mutation(
+        ExactReads, "handle_reply", "_StoredReading(reply.number", "_StoredReading(self.number"
     ),
-    "a round never times out": Mutation(ExactRounds, "get_deadline", "not self._current_queries", "True"),
-    "levels are granted during a round": _mutate_report_handler(" and not self._rounds.is_running", ""),
+    "a reading outlives its record": Mutation(
+        ExactReads, "handle_snapshot", "not self._requests", "not self._requests or epoch.hello.name in self._readings"
+    ),
+    "a read never times out": Mutation(ExactReads, "get_deadline", "request.deadline", "math.inf"),
+    "a site replies before its commit": Mutation(SiteStateMachine, "_handle_read", "*self.request_commit(now), ", ""),
+    "an exact answer ignores retired sites": Mutation(
+        RequestHandler, "_create_exact_view", "reading.corrections is None", "True"
+    ),
     "epsilon 0 ignores retired sites": Mutation(
         ViewBuilder,
         "_build_model_view",

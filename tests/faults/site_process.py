@@ -1,5 +1,6 @@
 """One run of a site: the production state machine and store, with the truth about what it has counted."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from streambn.errors import ProtocolError
 from streambn.events.batches import CountedBatch
 from streambn.protocol.codec import decode_downstream, decode_upstream
-from streambn.protocol.reports import SNAPSHOT_SEQUENCE, Ack, Hello, Refusal, Report
+from streambn.protocol.reports import SNAPSHOT_SEQUENCE, Ack, Hello, ReadReply, Refusal, Report
 from streambn.sites.state_machine import CommitCheckpoint, ResetConnection, SiteStateMachine
 from tests.faults.context import require
 from tests.faults.disks import open_site_store
@@ -15,6 +16,9 @@ from tests.faults.process import Process
 from tests.faults.streams import Stream
 
 _POSITION_KEY = "file"
+# The freshness that the default flush rule promises, in seconds.
+_URGENT_DELAY, _IDLE_TIME, _STEADY_DELAY = 0.1, 2, 5
+_TIME_TOLERANCE = 1e-9
 
 
 @dataclass(eq=False)
@@ -46,9 +50,10 @@ class SiteProcess(Process):
         self.stream = self.committed_stream = host.committed_stream
         self.accepted_stream = None
         self._cluster = cluster
-        # Each prefix of `stream` by its event count, and the time at which the next batch was added to it.
+        # Each prefix of `stream` by its event count, and the time by which the next batch must be flushed.
         self._prefixes = {self.stream.event_count: self.stream}
-        self._extension_times = {}
+        self._flush_deadlines = {}
+        self._add_time = -math.inf
         self._pending_flushes = []
         self._refused_identifiers = set()
         self._store = open_site_store(host.disk, host.name)
@@ -66,19 +71,36 @@ class SiteProcess(Process):
 
     def get_flushed_stream(self):
         """Return the stream if all of it must have been flushed without a further report, and otherwise None."""
-        last_add_time = max(self._extension_times.values(), default=self.start_time)
         is_idle = self.is_running and self.last_report and self.last_report.is_acknowledged
-        return self.stream if is_idle and self.context.now > last_add_time + self.host.flush_interval else None
+        is_due = self.context.now > self._add_time + (self.host.flush_interval or _IDLE_TIME) + _TIME_TOLERANCE
+        return self.stream if is_idle and is_due else None
+
+    def check_freshness(self):
+        """Under the default rule every flush is a report, and only an unacknowledged one may delay the next."""
+        if self.is_running and self.last_report and self.last_report.is_acknowledged and not self._is_refused():
+            self._check_omitted_events(self.last_report.stream.event_count)
+            is_complete = self.get_flushed_stream() in (None, self.last_report.stream)
+            require(is_complete, "%s has not reported the end of a burst.", self)
 
     def add_batch(self, batch, positions=None):
-        self._extension_times[self.stream.event_count] = self.context.now
+        now = self.context.now
+        has_new_cell = any(new and not old for new, old in zip(batch.counts, self.stream.counts, strict=True))
+        is_urgent = has_new_cell or now >= self._add_time + _IDLE_TIME
+        delay = self.host.flush_interval or (_URGENT_DELAY if is_urgent else _STEADY_DELAY)
+        self._flush_deadlines[self.stream.event_count], self._add_time = now + delay, now
+        if self.host.flush_interval is None:
+            self.context.statistics[
+                f"workload: {'urgent' if is_urgent else 'routine'} batch under the default rule"
+            ] += 1
+            for check_delay in {delay, _IDLE_TIME}:
+                self.context.call_later(check_delay + 2 * _TIME_TOLERANCE, self.check_freshness)
         self.stream = self.stream.append_batch(batch)
         self._prefixes[self.stream.event_count] = self.stream
         self.context.log_event(self, "counts up to", self.stream.counts)
         counts = np.array(batch.counts)
         self._positions |= positions or {}
         self._store.stage_batch(CountedBatch(counts, batch.event_count, positions=positions or {}))
-        self.machine.add_counts(counts, batch.event_count)
+        self.machine.add_counts(counts, batch.event_count, self.context.now)
         self.handle_timer()
 
     def read_file(self):
@@ -148,16 +170,25 @@ class SiteProcess(Process):
     def _record_frame(self, frame):
         message = decode_upstream(frame)
         if isinstance(message, Hello):
-            is_unprompted = self.last_report and self.last_report.message.epoch not in self._refused_identifiers
-            require(not is_unprompted, "%s abandons an epoch that was not refused.", self)
+            require(not self.last_report or self._is_refused(), "%s abandons an epoch that was not refused.", self)
             self.hello, self.last_report = message, None
+        elif isinstance(message, ReadReply):
+            require(self.committed_stream == self.stream, "%s replies to a read before a commit.", self)
+            self._cluster.sent_replies[frame] = self, self.stream
         elif not self.last_report or self.last_report.message != message:
             stream = self._prefixes.get(message.event_count)
             require(stream, "%s reports %d events, which is no prefix of its stream.", self, message.event_count)
-            omitted_age = self.context.now - self._extension_times.get(message.event_count, self.context.now)
-            require(omitted_age <= self.host.flush_interval, "%s omits events that are %g s old.", self, omitted_age)
+            self._check_omitted_events(message.event_count)
             self.last_report = SentReport(message, self, stream, self.context.now)
             self._cluster.sent_reports.setdefault(frame, self.last_report)
+
+    def _is_refused(self):
+        return self.last_report.message.epoch in self._refused_identifiers
+
+    def _check_omitted_events(self, event_count):
+        deadlines = [deadline for start, deadline in self._flush_deadlines.items() if start >= event_count]
+        delay = self.context.now - min(deadlines, default=math.inf)
+        require(delay <= _TIME_TOLERANCE, "%s omits events that were due %g s ago.", self, delay)
 
     def _check_delivery(self, operation, stream):
         self.context.count_event(f"outcome: {operation} acknowledged", self)

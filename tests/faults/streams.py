@@ -45,9 +45,9 @@ def draw_batch(rng):
 
 
 def compute_probability(counts, rain, traffic):
-    """Return the maximum likelihood estimate of a joint event. A row without data is uniform."""
+    """Return the MLE of a joint event, or of `rain` if `traffic` is None. A row without data is uniform."""
     probability = 1.0
-    for row_start, state in ((0, rain), (2 + 2 * rain, traffic)):
+    for row_start, state in ((0, rain), (2 + 2 * rain, traffic))[: 1 if traffic is None else 2]:
         row_total = counts[row_start] + counts[row_start + 1]
         probability *= counts[row_start + state] / row_total if row_total else 0.5
     return probability

@@ -46,6 +46,7 @@ REQUIRED_COVERAGE = {
         "record rolled back by a crash",
         "uncommitted pipe events dropped by a crash",
     ],
+    "read": ["reply received"],
     "report": ["acknowledged again", "dropped", "older than the stale timeout", "refused"],
     "site exit": [
         "close timeout",
@@ -56,7 +57,13 @@ REQUIRED_COVERAGE = {
         "name_conflict",
         "removed",
     ],
-    "workload": ["batch appended to a file", "batch written to a pipe", "exact queries throughout the recovery"],
+    "workload": [
+        "batch appended to a file",
+        "batch written to a pipe",
+        "exact queries throughout the recovery",
+        "routine batch under the default rule",
+        "urgent batch under the default rule",
+    ],
 }
 HALF_LIFE_COVERAGE = {
     "admin": ["remove", "retire"],
@@ -106,7 +113,7 @@ def test_command_prints_statistics():
 
 
 def test_failure_prints_a_bounded_log_and_the_command_that_replays_it():
-    with MUTATIONS["a round awaits no snapshot"].patch_method():
+    with MUTATIONS["a read awaits no site"].patch_method():
         result = CliRunner().invoke(run_schedules, ["--seeds", str(len(CI_SEEDS))])
         report = result.output.partition("The last events")[2]
         replay = CliRunner().invoke(run_schedules, report.partition("python -m tests.faults")[2].split())

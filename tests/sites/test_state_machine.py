@@ -34,7 +34,7 @@ def test_reports_wait_for_the_flush_interval(script):
 
 
 def test_events_inside_a_bucket_are_committed_each_second_and_announced_by_the_heartbeat(script):
-    site = script.open_site("east").acquire_levels()
+    site = script.open_site("east", flush_interval=0.1).acquire_levels()
     script.now = 0.5
     assert site.add_events(1) == []
     script.now = site.machine.get_deadline()
