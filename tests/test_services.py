@@ -188,7 +188,7 @@ async def test_slow_query_delays_no_report(coordinator, client, monkeypatch):
 async def test_malformed_messages_are_refused_and_the_coordinator_goes_on(coordinator, client):
     with zmq.asyncio.Context() as context, context.socket(zmq.DEALER) as socket:
         socket.connect(coordinator.endpoint)
-        for parts in ([b""], [b"\xc1"], [b"two", b"frames"], [msgpack.packb([5, 1, 1, {"method": "unknown"}])]):
+        for parts in ([b""], [b"\xc1"], [b"two", b"frames"], [msgpack.packb([5, 2, 1, {"method": "unknown"}])]):
             await socket.send_multipart(parts)
             assert msgpack.unpackb(await socket.recv())[:2] == [4, "invalid_message"]
     assert (await client.get_status()).sites == []

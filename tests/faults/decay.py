@@ -3,6 +3,7 @@
 The guarantees checked here:
 
 - Ticks follow the monotonic clock while a coordinator runs, and the wall clock from the last committed tick to a start.
+  A step back that a coordinator has seen is taken off the downtime, once that is at least half as long as the step.
 - A tick is committed before any later reply or record.
 - A count gets the tick in which the coordinator accepts it, with two exceptions that both concern a record with levels.
   Its updates keep the record's tick, which is allowed for the first half of the next tick only. Its snapshot keeps that
@@ -70,8 +71,10 @@ class TickClock:
     def __init__(self, context, half_life):
         self.half_life = half_life
         self.wall_offset = 0.0
-        # The tick in the coordinator's directory, and the wall time of its start. None for a new directory.
+        # The tick in the coordinator's directory, the wall time of its start, and `_lag`. None for a new directory.
         self.stored_position = None
+        # How far the wall clock has gone back, and `wall_offset` at the last commit.
+        self._lag = self._committed_offset = 0.0
         self._context = context
         self._interval = half_life / 4 if half_life else math.inf
         # The current coordinator process started at `_start_time`, when the position was `_start_position`.
@@ -88,16 +91,22 @@ class TickClock:
     def resume_ticks(self):
         if not self.half_life:
             return
-        tick, wall_time = self.stored_position or (0, self.wall_time)
-        missed_tick_count = (self.wall_time - wall_time) / self._interval
-        self._start_time, self._start_position = self._context.now, tick + max(missed_tick_count, 0)
+        tick, wall_time, lag = self.stored_position or (0, self.wall_time, 0.0)
+        downtime = self.wall_time - wall_time
+        correction = min(downtime, lag) if downtime < 0 or downtime >= lag / 2 else 0
+        self._lag, self._committed_offset = lag - correction, self.wall_offset
+        missed_tick_count = (downtime - correction) / self._interval
+        self._start_time, self._start_position = self._context.now, tick + missed_tick_count
         self._context.statistics["tick: missed while the coordinator was down"] += missed_tick_count >= 1
         self._context.statistics["tick: weights underflowed"] += missed_tick_count > 4400
         self.record_commit()
 
     def record_commit(self):
         self._context.count_event("tick: committed", self.tick)
-        self.stored_position = self.tick, self.wall_time - (self._get_position() - self.tick) * self._interval
+        self._lag = max(0.0, self._lag + self._committed_offset - self.wall_offset)
+        self._committed_offset = self.wall_offset
+        start_time = self.wall_time - (self._get_position() - self.tick) * self._interval
+        self.stored_position = self.tick, start_time, self._lag
 
     def check_commit(self):
         require(not self.half_life or self.stored_position[0] == self.tick, "Tick %d is not committed.", self.tick)

@@ -164,7 +164,7 @@ HALF_LIFE_MUTATIONS = {
     ),
     "answers ignore a tick": Mutation(TickScheduler, "_apply_ticks", "self._registry.increment_versions()", "pass"),
     "missed ticks are not applied": Mutation(CoordinatorStore, "resume_ticks", "int(age / interval)", "0"),
-    "a clock step reverses ticks": Mutation(CoordinatorStore, "resume_ticks", "age = max(age, 0)", "pass"),
+    "a clock step reverses ticks": Mutation(CoordinatorStore, "resume_ticks", "if age < 0:", "if False:"),
     "a restart begins a new tick": Mutation(
         CoordinatorStore, "resume_ticks", "now - age", "now - age + age % interval"
     ),

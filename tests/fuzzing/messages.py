@@ -1,14 +1,15 @@
-"""What must hold for any frame, checked from a state with an open site, a closed site and a pending epoch."""
+"""What must hold for any frame, in a state with an open site, a closed site, a pending epoch and a pending read."""
 
 import contextlib
 import functools
 
 import numpy as np
+from msgspec.structs import replace
 
 from streambn.errors import StreambnError
-from streambn.protocol.codec import decode_downstream, encode_message
+from streambn.protocol.codec import decode_downstream, decode_upstream, encode_message
 from streambn.protocol.integer_codec import encode_indices
-from streambn.protocol.reports import PROTOCOL_VERSION, Refusal
+from streambn.protocol.reports import PROTOCOL_VERSION, ReadReply, Refusal
 from streambn.protocol.requests import (
     ModelCall,
     PosteriorCall,
@@ -34,6 +35,7 @@ def create_script():
     open_site.machine.request_flush()
     open_site.add_events(5000, 1)
     script.start_site("greeting")
+    script.machine.reads.request_counts(None, 5, lambda result, now: [], 0)
     return script
 
 
@@ -46,7 +48,9 @@ def list_valid_frames():
     frames += [frame for site in create_script().sites.values() for frame in site.outbox]
     replies = [reply for frame in frames for _, reply in create_script().send_frame(ROUTE, frame)]
     compressed_column = encode_indices(np.arange(100))
-    return [*frames, *replies, frames[-2][:-6] + (b"\xc4%c" % len(compressed_column) + compressed_column) * 2]
+    report = replace(decode_upstream(frames[-2]), cells=compressed_column, excesses=compressed_column)
+    reply = ReadReply(report.epoch, 1, [0], report.event_count, [15_001, 10_002])
+    return [*frames, *replies, encode_message(report), encode_message(reply)]
 
 
 def describe_state(machine):

@@ -9,10 +9,10 @@ from streambn.protocol.requests import ProbabilityCall, Request
 
 def test_frames_agree_with_an_independent_msgpack_library():
     report = Report(2**62, 3, Outcome.RUNNING, 1000, 0, [4, 0], [1, 2])
-    assert msgpack.unpackb(encode_message(report)) == [2, 2**62, 3, 0, 1000, 0, [4, 0], [1, 2]]
+    assert msgpack.unpackb(encode_message(report)) == [2, 2**62, 3, 0, 1000, 0, [4, 0], [1, 2], 0]
     assert decode_downstream(msgpack.packb([3, 7, 1, [0], [5]])) == Ack(7, 1, [0], [5])
     call = {"method": "probability", "event": {"a": "x"}, "given": {}}
-    assert decode_upstream(msgpack.packb([5, 1, 9, call])) == Request(1, 9, ProbabilityCall({"a": "x"}, {}))
+    assert decode_upstream(msgpack.packb([5, 2, 9, call])) == Request(2, 9, ProbabilityCall({"a": "x"}, {}))
 
 
 @pytest.mark.parametrize("fields", [[0, 99, 5, "any", "layout"], [5, 99, 5, {"method": "status"}]])
@@ -35,9 +35,9 @@ def test_version_mismatch_names_both_versions(fields):
         msgpack.packb([2, 1, 1, 0, -1, 0, [], []]),
         msgpack.packb([2, 1, 1, 0, 2**48 + 1, 0, [], []]),
         msgpack.packb([2, 1, 1, 0, 1, 0, [1.5], [1]]),
-        msgpack.packb([0, 1, 5, "../name", 1, 1, "host", None, None, False]),
-        msgpack.packb([5, 1, 5, {"method": "model", "exact_timeout": float("nan")}]),
-        msgpack.packb([5, 1, 5, {"method": "posterior", "variable": "ab", "given": {}}]).replace(b"ab", b"\xff\xfe"),
+        msgpack.packb([0, 2, 5, "../name", 1, 1, "host", None, None, False]),
+        msgpack.packb([5, 2, 5, {"method": "model", "exact_timeout": float("nan")}]),
+        msgpack.packb([5, 2, 5, {"method": "posterior", "variable": "ab", "given": {}}]).replace(b"ab", b"\xff\xfe"),
     ],
     ids=range(12),
 )
