@@ -1,13 +1,20 @@
 """Conversion to and from pgmpy's `DiscreteBayesianNetwork`. pgmpy is imported on first use."""
 
+import logging
 from typing import Any
 
 import numpy as np
 
-from streambn.errors import NetworkError, quote_text
+from streambn.errors import NetworkError, format_names, quote_text
 from streambn.extras import import_extra
 from streambn.networks.cpds import get_cpd_rows, validate_cpds
 from streambn.networks.network import FloatArray, Network, validate_names
+from streambn.networks.variable_settings import VariableSettings
+
+_logger = logging.getLogger(__name__)
+
+# The node attribute that holds a variable's settings.
+_SETTINGS_KEY = "streambn_settings"
 
 
 def convert_to_pgmpy(network: Network, cpds: FloatArray, like: Any = None) -> Any:
@@ -23,6 +30,14 @@ def convert_to_pgmpy(network: Network, cpds: FloatArray, like: Any = None) -> An
             labels = {str(label): label for label in cpd.state_names[cpd.variable]}
             nodes[name], states[name] = cpd.variable, [labels.get(state, state) for state in network.states[name]]
     model.add_nodes_from(nodes.values())
+    for name, settings in network.settings.items():
+        model.nodes[nodes[name]][_SETTINGS_KEY] = settings.get_values()
+    if network.settings:
+        _logger.warning(
+            "pgmpy does not apply the settings of the variables %s. `load_model` restores them from the returned "
+            "object, but pgmpy's copies and files omit them.",
+            format_names(network.settings),
+        )
     # pgmpy searches for a cycle from the child of each new edge, which in this order has no descendants yet.
     children = [network.variables[variable] for variable in network.topological_order]
     model.add_edges_from([(nodes[parent], nodes[child]) for child in children for parent in network.parents[child]])
@@ -55,7 +70,8 @@ def convert_from_pgmpy(model: Any) -> tuple[Network, FloatArray]:
             raise NetworkError(f"The CPD of {quote_text(name)} in the pgmpy model does not match the graph's parents.")
         states[name] = [str(state) for state in cpd.state_names[node]]
         parents[name] = [str(parent) for parent in cpd.variables[1:]]
-    network = Network(states, parents)
+    settings = {str(node): VariableSettings(**values) for node, values in model.nodes(data=_SETTINGS_KEY) if values}
+    network = Network(states, parents, settings=settings)
     tables = [_convert_cpd(network, cpds_by_node[node]) for node in model.nodes]
     return network, validate_cpds(network, np.concatenate(tables))
 

@@ -17,6 +17,7 @@ import numpy as np
 from streambn.errors import NetworkError, quote_text
 from streambn.limits import MAX_CELLS, MAX_VARIABLES, check_limit
 from streambn.networks.cpds import describe_row
+from streambn.networks.formats.aliases import ANNOTATION_KEY, restore_names
 from streambn.networks.formats.builder import Definition, NetworkBuilder, describe_count, describe_unknown_state
 from streambn.networks.formats.quotas import Quota
 from streambn.networks.formats.scanner import NumberSyntax, Scanner, compile_pattern, create_line_error
@@ -51,6 +52,7 @@ _TYPE = compile_pattern(rf"{_PROPERTIES}type\b{_GAP}discrete{_GAP}\[{_GAP}([0-9]
 _STATES = compile_pattern(_create_text_pattern("{}"))
 _CLOSING_BRACE = compile_pattern(r"\}")
 _BLOCK_END = compile_pattern(rf"{_PROPERTIES}(\}})?")
+_ANNOTATION = compile_pattern(rf'property\s++{ANNOTATION_KEY}\s*+=\s*+"([^"]*+)"')
 _NETWORK_BODY = compile_pattern(rf"{_PROPERTIES}{_create_text_pattern('{}')}")
 # Group 2 holds a short row's numbers, unless a comment interrupts them.
 _STATEMENT = compile_pattern(
@@ -87,6 +89,7 @@ class _Parser(Scanner):
         super().__init__(data, _GAP)
         self._builder = NetworkBuilder("probability block")
         self._blocks: list[_Block] = []
+        self._annotations: dict[str, bytes] = {}
         # A default row may be unused, so it does not count against the numbers of the tables.
         self._default_quota = Quota(MAX_CELLS, "number of cells")
         self._numbers_by_text: dict[bytes, array[float]] = {}
@@ -111,7 +114,7 @@ class _Parser(Scanner):
         for block in self._blocks:
             if block.key_spans or block.lists:
                 block.definition.table = self._create_table(network, block)
-        return network, self._builder.create_cpds(network)
+        return restore_names(network, self._annotations), self._builder.create_cpds(network)
 
     def create_syntax_error(self, description: str) -> NetworkError:
         if match := _UNCLOSED_TEXT.match(self.data, self.offset):
@@ -168,6 +171,8 @@ class _Parser(Scanner):
         if not self.expect(_BLOCK_END, "properties")[1]:
             raise self.create_syntax_error(f"'}}' to close the block of {quote_text(names[0])}")
         self._builder.add_variable(names[0], states, line_number)
+        if annotation := _ANNOTATION.search(self.data, type_match.start(), self.offset):
+            self._annotations[names[0]] = annotation[1]
 
     def _parse_family(self, line_number: int) -> Definition:
         description = "'( VARIABLE | PARENT, ... ) {' after 'probability'"

@@ -1,35 +1,36 @@
-"""Formatting of a network in the bnlearn dialect of the Bayesian Interchange Format (BIF)."""
+"""Formatting of a network in the part of the Bayesian Interchange Format (BIF) that R's bnlearn reads."""
 
-import json
 import re
 from itertools import product
 
 from streambn.networks.cpds import get_cpd_rows
+from streambn.networks.formats.aliases import ANNOTATION_KEY, NameRule, alias_variables
 from streambn.networks.network import FloatArray, Network
 
-# Other programs read quoted names poorly, so a name is quoted only if it could be taken for syntax.
-_UNQUOTED_NAME = re.compile(r"(?:[\w.+\-<>=%]|/(?!/))+")
+# bnlearn has no quoting. It drops a variable with other characters, and finds keywords and delimiters anywhere.
+_VARIABLE_RULE = NameRule(re.compile(r"\w+"), re.compile(r"\W+"))
+_STATE_WORD = r'(?:[^\s\x00-\x1f\x7f,;(){}"/]|/(?![/*]))+'
+_KEYWORD = "(?:variable|type|table|property|probability) "
+_STATE_RULE = NameRule(re.compile(rf"(?!.*{_KEYWORD}){_STATE_WORD}(?: {_STATE_WORD})*"), re.compile(r"[^\w.-]+"))
 
 
 def format_bif(network: Network, cpds: FloatArray | None) -> str:
     """Return the text of a BIF file. Without `cpds`, the probability blocks name the parents and have no rows."""
-    states = {name: [_format_name(state) for state in network.states[name]] for name in network.variables}
+    variables = alias_variables(network, _VARIABLE_RULE, _STATE_RULE)
     lines = ["network unknown {", "}"]
-    for name in network.variables:
-        declaration = f"  type discrete [ {len(states[name])} ] {{ {', '.join(states[name])} }};"
-        lines += [f"variable {_format_name(name)} {{", declaration, "}"]
-    for variable, name in enumerate(network.variables):
-        parents = network.parents[name]
-        condition = f" | {', '.join(map(_format_name, parents))}" if parents else ""
-        lines.append(f"probability ( {_format_name(name)}{condition} ) {{")
+    for variable in variables:
+        lines.append(f"variable {variable.name} {{")
+        lines.append(f"  type discrete [ {len(variable.states)} ] {{ {', '.join(variable.states)} }};")
+        if variable.annotation:
+            lines.append(f'  property {ANNOTATION_KEY} = "{variable.annotation}";')
+        lines.append("}")
+    for index, variable in enumerate(variables):
+        condition = f" | {', '.join(variable.parents)}" if variable.parents else ""
+        lines.append(f"probability ( {variable.name}{condition} ) {{")
         if cpds is not None:
-            configurations = product(*(states[parent] for parent in parents))
-            for configuration, row in zip(configurations, get_cpd_rows(network, cpds, variable).tolist(), strict=True):
-                key = f"({', '.join(configuration)})" if parents else "table"
+            configurations = product(*(variables[parent].states for parent in network.parent_indices[index]))
+            for configuration, row in zip(configurations, get_cpd_rows(network, cpds, index).tolist(), strict=True):
+                key = f"({', '.join(configuration)})" if variable.parents else "table"
                 lines.append(f"  {key} {', '.join(map(repr, row))};")
         lines.append("}")
     return "\n".join(lines) + "\n"
-
-
-def _format_name(name: str) -> str:
-    return name if _UNQUOTED_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)

@@ -38,7 +38,7 @@ class FileFormat:
 
 _FORMATS_BY_EXTENSION = {
     ".bif": FileFormat("bif_reader:parse_bif", "bif_writer:format_bif"),
-    ".toml": FileFormat("toml_limits:parse_toml_within_limits", "toml:format_toml", holds_settings=True),
+    ".toml": FileFormat("toml:parse_toml", "toml:format_toml", holds_settings=True),
     **dict.fromkeys((".xmlbif", ".bifxml", ".xml"), FileFormat("xmlbif:parse_xmlbif", "xmlbif:format_xmlbif")),
     ".net": FileFormat("net_reader:parse_net", "net_writer:format_net"),
     ".xdsl": FileFormat("xdsl_reader:parse_xdsl", "xdsl_writer:format_xdsl"),

@@ -1,15 +1,21 @@
 """Parsing of Hugin's NET language, as Hugin, SamIam, bnlearn, pgmpy and pyAgrum write it."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 
-from streambn.errors import LimitError, quote_text
+import numpy as np
+
+from streambn.errors import LimitError, format_names, quote_text
+from streambn.networks.cpds import ROW_SUM_TOLERANCE
 from streambn.networks.formats.aliases import ANNOTATION_KEY, restore_names
 from streambn.networks.formats.builder import NetworkBuilder, describe_unsupported_type
 from streambn.networks.formats.quotas import MAX_DEPTH, MAX_ITEMS, Quota
 from streambn.networks.formats.scanner import NumberSyntax, Scanner, compile_pattern, create_line_error
 from streambn.networks.network import FloatArray, Network
+
+_logger = logging.getLogger(__name__)
 
 _COMMENT = r"%[^\r\n]*+"
 _GAP = rf"\s*+(?>{_COMMENT}\s*+)*+"
@@ -27,6 +33,10 @@ _POTENTIAL = compile_pattern(rf"potential{_GAP}\(")
 _NAME = compile_pattern(_WORD)
 _LIST_ITEM = compile_pattern(rf"(?>[\s,(]++|{_COMMENT})*+({_STRING}|{_WORD})")
 _LIST = compile_pattern(rf'\([^()"%]*+(?>(?:{_STRING}|{_COMMENT})[^()"%]*+)*+\){_GAP}')
+# pyAgrum writes labels such as [0;10.5[ without quotation marks, although they contain delimiters.
+_INTERVAL = r"[\[(][\w.+-]++;[\w.+-]++[\[\])]"
+_INTERVAL_ITEM = compile_pattern(rf"\s*+({_INTERVAL})")
+_INTERVAL_LIST = compile_pattern(rf"\(((?>\s*+{_INTERVAL})++)\s*+\){_GAP};")
 _BAR = compile_pattern(r"\|")
 _COMMA = compile_pattern(",")
 _FAMILY_END = compile_pattern(rf"\){_GAP}\{{")
@@ -65,7 +75,23 @@ class _Parser(Scanner):
         while self.skip_gap():
             self._parse_block()
         network = self._builder.create_network()
-        return restore_names(network, self._annotations), self._builder.create_cpds(network)
+        names = [name for name, states in network.states.items() if self._normalize_weights(name, len(states))]
+        cpds = self._builder.create_cpds(network)
+        if names:
+            _logger.warning("The tables of %s hold weights, so each row is divided by its sum.", format_names(names))
+        return restore_names(network, self._annotations), cpds
+
+    def _normalize_weights(self, name: str, state_count: int) -> bool:
+        """Divide rows of weights by their sums, as Hugin does, and return whether the table had any."""
+        definition = self._builder.definitions.get(name)
+        if definition is None or definition.table is None or len(definition.table) % state_count:
+            return False
+        rows = definition.table.reshape(-1, state_count)
+        with np.errstate(over="ignore", invalid="ignore"):
+            totals = rows.sum(axis=1, keepdims=True)
+        has_weights = (totals > 0) & np.isfinite(totals) & (np.abs(totals - 1) > ROW_SUM_TOLERANCE)
+        definition.table = (rows / np.where(has_weights, totals, 1)).ravel()
+        return bool(has_weights.any())
 
     def _parse_block(self) -> None:
         line_number = self.get_line_number()
@@ -98,16 +124,20 @@ class _Parser(Scanner):
         owner = f"node {quote_text(name)}"
         self.expect(_OPENING_BRACE, f"'{{' after {owner}")
         spans: dict[str, tuple[int, int]] = {}
+        item_patterns = dict.fromkeys(_NODE_KEYS, _LIST_ITEM)
         for key in self._iterate_attributes(owner):
             if key in spans:
                 raise self.create_error(f"The attribute {key} of {owner} is a duplicate.")
+            if key == "states" and (intervals := self.accept(_INTERVAL_LIST)):
+                spans[key], item_patterns[key] = intervals.span(1), _INTERVAL_ITEM
+                continue
             span = self._read_value(owner)
             if key in ("states", "state_values") and not _LIST.fullmatch(self.data, *span):
                 self.offset = span[0]
                 raise self.create_syntax_error(f"a list in parentheses and ';' for the {key} of {owner}")
             if key in _NODE_KEYS:
                 spans[key] = span
-        items = {key: self._iterate_items(*spans.get(key, (0, 0))) for key in _NODE_KEYS}
+        items = {key: self._iterate_items(item_patterns[key], *spans.get(key, (0, 0))) for key in _NODE_KEYS}
         states = self._builder.collect_states(items["states"])
         if not all(map(str.strip, states)):
             subtype = next(items["subtype"], "label")
@@ -121,8 +151,8 @@ class _Parser(Scanner):
         if ANNOTATION_KEY in spans:
             self._annotations[name] = self.data[slice(*spans[ANNOTATION_KEY])].strip(b'" \t\r\n')
 
-    def _iterate_items(self, start: int, end: int) -> Iterator[str]:
-        for text in map(self.decode_text, self.iterate_tokens(_LIST_ITEM, start, end)):
+    def _iterate_items(self, pattern: re.Pattern[bytes], start: int, end: int) -> Iterator[str]:
+        for text in map(self.decode_text, self.iterate_tokens(pattern, start, end)):
             unquoted_text = text[1:-1] if text[0] == '"' else text
             yield _ESCAPE.sub(r"\1", unquoted_text) if "\\" in text else unquoted_text
 

@@ -7,8 +7,11 @@ from typing import Any
 
 import tomli_w
 
-from streambn.errors import NetworkError, format_names, format_suggestion, quote_text
+from streambn.errors import LimitError, NetworkError, format_names, format_suggestion, quote_text
 from streambn.networks.cpds import describe_row, get_cpd_rows, get_row_layout, validate_cpds
+from streambn.networks.formats.quotas import MAX_DEPTH
+from streambn.networks.formats.scanner import ENCODING_MESSAGE, create_line_error
+from streambn.networks.formats.toml_limits import check_toml_limits
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.variable_settings import NO_SETTINGS, VariableSettings
 
@@ -20,11 +23,16 @@ _MAX_LINE_LENGTH = 120
 _MAX_LABELLED_CELLS = 2**17
 
 
-def parse_toml(text: str) -> tuple[Network, FloatArray | None]:
-    """Return the network in `text`, and its CPDs unless no variable has one."""
+def parse_toml(data: bytes) -> tuple[Network, FloatArray | None]:
+    """Return the network in `data`, and its CPDs unless no variable has one."""
+    check_toml_limits(data)
     try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise create_line_error(error.object.count(b"\n", 0, error.start) + 1, ENCODING_MESSAGE) from None
+    except RecursionError:
+        raise LimitError(f"The nesting depth is above the limit of {MAX_DEPTH}.") from None
+    except ValueError as error:
         raise NetworkError(f"The text is not valid TOML: {error}.") from None
     _check_keys(document, ["variables"], "The file")
     tables = document.get("variables")

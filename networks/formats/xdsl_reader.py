@@ -3,12 +3,20 @@
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
 from streambn.errors import quote_text
+from streambn.networks.cpds import ROW_SUM_TOLERANCE
 from streambn.networks.formats.aliases import ANNOTATION_KEY, INDEX_KEY, restore_names
-from streambn.networks.formats.builder import NetworkBuilder, describe_unknown_state, describe_unsupported_type
+from streambn.networks.formats.builder import (
+    Definition,
+    NetworkBuilder,
+    describe_count,
+    describe_unknown_state,
+    describe_unsupported_type,
+)
 from streambn.networks.formats.pyagrum_order import apply_pyagrum_order
 from streambn.networks.formats.scanner import compile_pattern, create_line_error
 from streambn.networks.formats.xml_elements import Element, iterate_elements, read_element_table
@@ -35,7 +43,7 @@ def parse_xdsl(data: bytes) -> tuple[Network, FloatArray | None]:
         match element.path:
             case ("nodes", _, "state"):
                 node.states.append(element.attributes.get("id", ""))
-            case ("nodes", _, "parents" | "probabilities" | "resultingstates" as tag):
+            case ("nodes", _, "parents" | "probabilities" | "resultingstates" | "strengths" | "parameters" as tag):
                 if node.elements.setdefault(tag, element) is not element:
                     raise create_line_error(element.line_number, f"A node has more than one {tag} element.")
             case ("nodes", _, "property") if (key := element.attributes.get("id")) in (ANNOTATION_KEY, INDEX_KEY):
@@ -64,7 +72,7 @@ def _add_node(builder: NetworkBuilder, element: Element, node: _Node) -> str:
     node_type, name = element.path[-1], element.attributes.get("id")
     if not name:
         raise create_line_error(element.line_number, f"The element {quote_text(node_type)} has no id.")
-    if node_type not in ("cpt", "deterministic"):
+    if node_type not in ("cpt", "deterministic", "noisymax"):
         raise create_line_error(element.line_number, describe_unsupported_type(name, node_type))
     builder.add_variable(name, node.states, element.line_number)
     parents = _iterate_words(node.elements["parents"]) if "parents" in node.elements else ()
@@ -73,6 +81,8 @@ def _add_node(builder: NetworkBuilder, element: Element, node: _Node) -> str:
         definition.table = read_element_table(builder, node.elements["probabilities"], name)
     elif node_type == "deterministic" and "resultingstates" in node.elements:
         definition.table = _create_deterministic_table(builder, node.elements["resultingstates"], name)
+    elif node_type == "noisymax" and "parameters" in node.elements:
+        definition.table = _create_noisy_max_table(builder, definition, node)
     return name
 
 
@@ -91,3 +101,35 @@ def _create_deterministic_table(builder: NetworkBuilder, element: Element, name:
         builder.number_quota.consume(len(codes))
         resulting_codes.append(codes[state])
     return np.equal.outer(resulting_codes, np.arange(len(codes))).ravel().astype(np.float64)
+
+
+def _create_noisy_max_table(builder: NetworkBuilder, definition: Definition, node: _Node) -> FloatArray:
+    """Return the distribution of the strongest of several independent effects. The first state is the strongest.
+
+    The parameters have a row for each state of each parent, in the order that `strengths` lists those states, and a
+    last row for the leak.
+    """
+    name, line_number = quote_text(definition.child), definition.line_number
+    if definition.cell_count is None:
+        raise create_line_error(line_number, f"The parents of the noisy-MAX node {name} must be declared before it.")
+    state_count, parent_sizes = len(node.states), [len(builder.states[parent]) for parent in definition.parents]
+    parameters = read_element_table(builder, node.elements["parameters"], definition.child)
+    expected_count, count = (sum(parent_sizes) + 1) * state_count, 0 if parameters is None else len(parameters)
+    if parameters is None or count != expected_count:
+        raise create_line_error(line_number, describe_count(definition.child, expected_count, count))
+    rows = parameters.reshape(-1, state_count)
+    if not (((rows >= 0) & (rows <= 1)).all() and np.allclose(rows.sum(axis=1), 1, atol=ROW_SUM_TOLERANCE)):
+        raise create_line_error(line_number, f"Each row of the parameters of {name} must be a distribution.")
+    # Column j is the probability of state j or a weaker one, which multiplies over independent effects.
+    cumulative_rows = rows[:, ::-1].cumsum(axis=1)[:, ::-1] / rows.sum(axis=1, keepdims=True)
+    strengths = _iterate_words(node.elements["strengths"]) if "strengths" in node.elements else None
+    table, start = cumulative_rows[-1:], 0
+    for parent, size in zip(definition.parents, parent_sizes, strict=True):
+        codes = list(map(str, range(size)))
+        ranks = {code: rank for rank, code in enumerate(codes if strengths is None else islice(strengths, size))}
+        if ranks.keys() != set(codes):
+            message = f"The strengths of {name} must list each state index of {quote_text(parent)} once."
+            raise create_line_error(line_number, message)
+        table = (table[:, None] * cumulative_rows[[start + ranks[code] for code in codes]]).reshape(-1, state_count)
+        start += size
+    return np.abs(np.diff(table, axis=1, append=0)).ravel()

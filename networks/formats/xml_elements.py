@@ -1,5 +1,6 @@
 """Incremental parsing of XML in bounded memory. Entities are refused, so nothing is expanded or fetched."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
@@ -7,7 +8,7 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from streambn.errors import NetworkError, quote_text
-from streambn.limits import check_limit
+from streambn.limits import MAX_CELLS, check_limit
 from streambn.networks.formats.builder import NetworkBuilder
 from streambn.networks.formats.quotas import MAX_DEPTH, MAX_ITEMS, Quota, check_token_size
 from streambn.networks.formats.scanner import NumberSyntax, Scanner, create_line_error
@@ -15,6 +16,8 @@ from streambn.networks.network import FloatArray
 
 _NUMBERS = NumberSyntax()
 _CHUNK_BYTES = 2**17
+# XML forbids whitespace before its declaration, but templates and copied text often have some.
+_LEADING_WHITESPACE = re.compile(rb"(?:\xef\xbb\xbf)?\s++(?=<\?xml)")
 # The parser visits each declared attribute at each element.
 _MAX_DECLARED_ATTRIBUTES = 200
 _FREE_ATTRIBUTES_PER_STATE = 4
@@ -41,7 +44,12 @@ class Element:
 
 def iterate_elements(data: bytes, root_tag: str, state_tag: str, state_quota: Quota) -> Iterator[Element]:
     """Yield each element when it ends. Those named `state_tag` count against `state_quota`."""
-    collector = _Collector(root_tag, state_tag, state_quota)
+    # Parsing millions of elements takes seconds, so their tags are counted first.
+    check_limit(data.count(f"<{state_tag}".encode()), MAX_CELLS, "number of cells")
+    skipped_line_count = 0
+    if whitespace := _LEADING_WHITESPACE.match(data):
+        skipped_line_count, data = data.count(b"\n", 0, whitespace.end()), data[whitespace.end() :]
+    collector = _Collector(root_tag, state_tag, state_quota, skipped_line_count)
     for offset in range(0, len(data) + 1, _CHUNK_BYTES):
         end = offset + _CHUNK_BYTES
         try:
@@ -50,7 +58,7 @@ def iterate_elements(data: bytes, root_tag: str, state_tag: str, state_quota: Qu
             raise
         except expat.ExpatError as error:
             message = f"The text is not well-formed XML: {expat.ErrorString(error.code)}."
-            raise create_line_error(error.lineno, message) from None
+            raise create_line_error(skipped_line_count + error.lineno, message) from None
         except (LookupError, ValueError) as error:
             raise NetworkError(f"Cannot use the XML declaration's encoding: {error}. Save the file as UTF-8.") from None
         yield from collector.ended_elements
@@ -67,7 +75,8 @@ def read_element_table(builder: NetworkBuilder, element: Element, child: str) ->
 
 
 class _Collector:
-    def __init__(self, root_tag: str, state_tag: str, state_quota: Quota) -> None:
+    def __init__(self, root_tag: str, state_tag: str, state_quota: Quota, skipped_line_count: int) -> None:
+        self._skipped_line_count = skipped_line_count
         self.ended_elements: list[Element] = []
         self.has_root = False
         self._root_tag, self._state_tag = root_tag, state_tag.lower()
@@ -84,8 +93,11 @@ class _Collector:
         self.parser.EntityDeclHandler = self.parser.SkippedEntityHandler = self._refuse_entity
         self.parser.AttlistDeclHandler = lambda *declaration: declaration_quota.consume()
 
+    def _get_line_number(self) -> int:
+        return self._skipped_line_count + self.parser.CurrentLineNumber
+
     def _start_element(self, tag: str, attributes: dict[str, str]) -> None:
-        parent, line_number, folded_tag = self._element, self.parser.CurrentLineNumber, tag.lower()
+        parent, line_number, folded_tag = self._element, self._get_line_number(), tag.lower()
         if parent is None and folded_tag != self._root_tag.lower():
             message = f"Expected the root element {quote_text(self._root_tag)}, but found {quote_text(tag)}."
             raise create_line_error(line_number, message)
@@ -109,4 +121,4 @@ class _Collector:
 
     def _refuse_entity(self, name: str, *details: object) -> NoReturn:
         message = f"The XML entity {quote_text(name)} is not supported. Replace it by its text."
-        raise create_line_error(self.parser.CurrentLineNumber, message)
+        raise create_line_error(self._get_line_number(), message)

@@ -9,6 +9,8 @@ from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 from streambn import Estimator
 from streambn.errors import MissingExtraError, NetworkError
 from streambn.model import Model, load_model
+from streambn.networks.network import Network
+from streambn.networks.variable_settings import VariableSettings
 from tests.networks.generators import create_random_model
 
 
@@ -30,6 +32,13 @@ def test_round_trip_is_exact():
     restored = load_model(converted)
     assert restored.network == model.network
     assert (restored.cpds == model.cpds).all()
+
+
+def test_settings_survive_a_round_trip(caplog):
+    settings = {"colour": VariableSettings(other="rest", missing="rest", column="paint")}
+    model = Model(Network({"colour": ["red", "rest"]}, settings=settings), [0.75, 0.25])
+    assert load_model(model.to_pgmpy()).network == model.network
+    assert "pgmpy does not apply the settings of the variables 'colour'" in caplog.text
 
 
 def test_parent_states_are_matched_by_name():

@@ -39,6 +39,11 @@ def test_equivalent_spellings_give_same_model(old, new):
     assert_weather(*parse_net(replace_text(TEXT, old, new)))
 
 
+def test_weights_are_normalized_with_a_warning(caplog):
+    assert_weather(*parse_net(replace_text(TEXT.replace("0.75 0.25", "75 25"), "0.8 0.2", "0.4 0.1")))
+    assert "'rain', 'traffic' hold weights" in caplog.text
+
+
 def test_ignored_text_may_have_any_encoding():
     assert_weather(*parse_net(TEXT.replace("{", '{ label = "é"; % é\n').encode("latin-1")))
 
@@ -71,7 +76,9 @@ def test_potentials_without_data_give_structure():
         ("data = (0.75 0.25)", "model_data = (Binomial(1, 0.25))", "line 4: Variable 'rain' .*model_data"),
         ("data = (0.75 0.25);", "", "line 4: Variable 'rain' has no probabilities"),
         ("potential (rain) { data = (0.75 0.25); }", "", "line 2: Variable 'rain' has no potential"),
-        ("(0.75 0.25)", "(1 1)", "line 4: .*'rain' sums to 2"),
+        ("(0.75 0.25)", "(0 0)", "line 4: .*'rain' sums to 0"),
+        ("(0.75 0.25)", "(-3 -1)", "line 4: .*'rain' .*not a probability"),
+        ("(0.75 0.25)", "(5 -1)", "line 4: .*'rain' .*not a probability"),
         ("(0.4 0.6)", "", "line 5: Expected 4 numbers in the CPD of 'traffic', but found 2"),
         ("0.6", "O.6", "line 7: Expected numbers in the CPD of 'traffic', but found 'O.6"),
         ("0.25);", "0.25); data = (1 0);", "line 4: .*data .*'rain' is a duplicate"),

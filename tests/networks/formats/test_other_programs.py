@@ -1,4 +1,7 @@
-"""Exchange of files with pgmpy and pyAgrum, in both directions."""
+"""Exchange of files with pgmpy, pyAgrum and R's bnlearn, in both directions."""
+
+import shutil
+import subprocess
 
 import numpy as np
 import pyagrum
@@ -8,9 +11,11 @@ from pgmpy import readwrite
 from streambn.networks.formats.files import read_network_file, write_network_file
 from streambn.networks.network import Network
 from streambn.networks.pgmpy_adapter import convert_from_pgmpy, convert_to_pgmpy
+from streambn.networks.states import StateMatcher
 from tests.networks.check_pgmpy_networks import check_network, get_pgmpy_paths
 from tests.networks.formats.samples import assert_same_probabilities, get_table
 from tests.networks.generators import create_random_cpds
+from tests.processes import TIMEOUT
 
 PGMPY_FORMATS = {".bif": "BIF", ".xmlbif": "XMLBIF", ".net": "NET", ".xdsl": "XDSL"}
 STATES = {"c": ["u", "v"], "a": ["x", "y"], "b": ["p", "q", "r"], "d": ["s", "t"]}
@@ -87,3 +92,47 @@ def test_unusual_names_leave_file_readable(tmp_path, extension):
     assert_same_entries([cpd.values for cpd in pgmpy_model.get_cpds()], cpds, 0)
     reference = pyagrum.loadBN(str(path))
     assert_same_entries([reference.cpt(node).tolist() for node in reference.nodes()], cpds, 1e-6)
+
+
+@pytest.mark.parametrize("extension", [".bifxml", ".net", ".xdsl"])
+@pytest.mark.parametrize("is_empirical", [False, True])
+def test_numbers_fall_into_the_same_bins_as_in_pyagrum(tmp_path, extension, is_empirical):
+    variable, reference = pyagrum.DiscretizedVariable("size", "", [-10, 0, 10.5, 3e7]), pyagrum.BayesNet()
+    variable.setEmpirical(is_empirical)
+    reference.add(variable)
+    reference.generateCPTs()
+    pyagrum.saveBN(reference, str(tmp_path / f"m{extension}"))
+    matcher = StateMatcher("size", read_network_file(tmp_path / f"m{extension}")[0].states["size"])
+    tokens = ["-10", "-0.5", "0", "10.5", "30000000", *["-99", "1e9"] * is_empirical]
+    assert list(map(matcher.match_token, tokens)) == list(map(variable.index, tokens))
+
+
+BNLEARN_STATES = {
+    "home city": ["New York", "it's <= 5% a|b & c/d"],
+    "Sepal.Length": ["(-inf,-0.5)", "[-0.5,10)", "[10,inf)"],
+    "notes": ['"a";{b}', "a//b", "type discrete", "variable notes"],
+    "x-ray": ["1", " 2", "http://x"],
+}
+
+
+def test_bif_has_spaces_unquoted_and_aliases_for_delimiters(tmp_path):
+    (network, cpds), path = create_model(BNLEARN_STATES), tmp_path / "m.bif"
+    write_network_file(path, network, cpds)
+    reference = readwrite.BIFReader(str(path)).get_model()
+    assert reference.states["home_city"] == BNLEARN_STATES["home city"]
+    assert reference.states["Sepal_Length"] == ["_-inf_-0.5_", "_-0.5_10_", "_10_inf_"]
+    assert_same_entries([cpd.values for cpd in reference.get_cpds()], cpds, 0)
+
+
+@pytest.mark.parametrize("extension", ["bif", "net"])
+def test_bnlearn_exchanges_files(tmp_path, extension):
+    if not shutil.which("Rscript") or subprocess.call(["Rscript", "-e", "library(bnlearn)"], timeout=TIMEOUT):
+        pytest.skip("R's bnlearn is not installed.")
+    network, cpds = create_model(BNLEARN_STATES)
+    write_network_file(tmp_path / f"m.{extension}", network, cpds)
+    script = f'options(warn=2); bnlearn::write.bif("r.bif", bnlearn::read.{extension}("m.{extension}"))'
+    subprocess.run(["Rscript", "-e", script], cwd=tmp_path, check=True, timeout=TIMEOUT)
+    restored_network, restored_cpds = read_network_file(tmp_path / "r.bif")
+    assert restored_network.parent_indices == network.parent_indices
+    np.testing.assert_allclose(restored_cpds, cpds, rtol=1e-5)
+    assert ("New York" in restored_network.states["home_city"]) == (extension == "bif")
