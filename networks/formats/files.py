@@ -1,7 +1,6 @@
 """Reading and writing of network files: bundled names, the choice of format, and compression."""
 
 import gzip
-import logging
 import os
 import zlib
 from collections.abc import Callable
@@ -9,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
-from streambn.errors import LimitError, NetworkError, format_names, format_suggestion
+from streambn.errors import LimitError, NetworkError, format_suggestion
 from streambn.limits import MAX_NETWORK_FILE_BYTES, check_limit
 from streambn.networks.formats.output import check_output_path, open_output_file
 from streambn.networks.network import FloatArray, Network
 
 BUNDLED_NETWORKS = ("cancer", "asia", "alarm", "hepar2", "link", "munin")
 _DATA_DIRECTORY = Path(__file__).parent.parent / "data"
-_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,6 @@ class FileFormat:
 
     reader: str
     writer: str
-    holds_settings: bool = False
 
     def load_reader(self) -> Callable[[bytes], tuple[Network, FloatArray | None]]:
         reader: Callable[[bytes], tuple[Network, FloatArray | None]] = resolve_name(f"{__package__}.{self.reader}")
@@ -38,7 +35,7 @@ class FileFormat:
 
 _FORMATS_BY_EXTENSION = {
     ".bif": FileFormat("bif_reader:parse_bif", "bif_writer:format_bif"),
-    ".toml": FileFormat("toml:parse_toml", "toml:format_toml", holds_settings=True),
+    ".toml": FileFormat("toml:parse_toml", "toml:format_toml"),
     **dict.fromkeys((".xmlbif", ".bifxml", ".xml"), FileFormat("xmlbif:parse_xmlbif", "xmlbif:format_xmlbif")),
     ".net": FileFormat("net_reader:parse_net", "net_writer:format_net"),
     ".xdsl": FileFormat("xdsl_reader:parse_xdsl", "xdsl_writer:format_xdsl"),
@@ -85,14 +82,6 @@ def write_network_file(path: str | os.PathLike[str], network: Network, cpds: Flo
     check_limit(len(data), MAX_NETWORK_FILE_BYTES, f"size of {path} in bytes before compression")
     with open_output_file(path, NetworkError) as file:
         file.write(gzip.compress(data, compresslevel=6, mtime=0) if _is_gzipped(path) else data)
-    if network.settings and not file_format.holds_settings:
-        keys = dict.fromkeys(key for settings in network.settings.values() for key in settings.get_values())
-        _logger.warning(
-            "%s omits the settings %s of the variables %s. Only .toml stores them.",
-            path,
-            format_names(keys),
-            format_names(network.settings),
-        )
 
 
 def check_network_output_path(path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""Formatting of a network in the part of Hugin's NET language that pgmpy and pyAgrum also read."""
+"""Formatting of a network in the part of Hugin's NET language that pgmpy, pyAgrum and bnlearn also read."""
 
 import math
 import re
@@ -15,9 +15,9 @@ _KEYWORDS = (
     "model_nodes|model_data|experience|fading"
 )
 _NODE_RULE = NameRule(re.compile(rf"(?!(?:{_KEYWORDS})\Z)[A-Za-z_][A-Za-z0-9_]*"), IDENTIFIER_RULE.invalid_text)
-# Even inside quotation marks, pgmpy takes spaces, commas, parentheses and C comments for syntax, and pyAgrum drops
-# a label that is not ASCII.
-_INVALID_LABEL_TEXT = r'[^!-~]|[(),"\\]|/(?=[/*])'
+# Even inside quotation marks, pgmpy takes spaces, commas, parentheses and C comments for syntax, bnlearn does so
+# with percent signs, semicolons and braces, and pyAgrum drops a label that is not ASCII.
+_INVALID_LABEL_TEXT = r'[^!-~]|[(),"\\%;{}]|/(?=[/*])'
 _LABEL_RULE = NameRule(re.compile(rf"(?:(?!{_INVALID_LABEL_TEXT}).)+"), re.compile(f"(?:{_INVALID_LABEL_TEXT})+"))
 
 

@@ -13,7 +13,7 @@ from streambn.networks.formats import files
 from streambn.networks.formats.files import check_network_output_path, read_network_file, write_network_file
 from streambn.networks.network import Network
 from streambn.networks.variable_settings import VariableSettings
-from tests.networks.formats.samples import EXTENSIONS, WEATHER, WEATHER_CPDS
+from tests.networks.formats.samples import EXTENSIONS, WEATHER
 from tests.networks.generators import create_random_cpds
 
 SYNTAX_FRAGMENTS = [
@@ -67,11 +67,14 @@ def test_format_that_needs_cpds_refuses_structure(tmp_path, extension):
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)
-def test_dropped_settings_are_reported(tmp_path, caplog, extension):
-    network = Network(WEATHER.states, WEATHER.parents, settings={"rain": VariableSettings(other="no")})
-    write_network_file(tmp_path / f"m{extension}", network, np.array(WEATHER_CPDS))
-    assert read_network_file(tmp_path / f"m{extension}")[0] == (network if extension == ".toml" else WEATHER)
-    assert ("omits the settings 'other' of the variables 'rain'" in caplog.text) == (extension != ".toml")
+def test_settings_survive_round_trip(tmp_path, extension):
+    settings = {
+        "rain": VariableSettings(other="(other)", missing="@other", column='a.b, "c":%'),
+        "hour": VariableSettings(extract="hour", timezone="America/New_York"),
+    }
+    network = Network({"rain": ["(other)", "@other"], "hour": ["0"]}, settings=settings)
+    write_network_file(tmp_path / f"m{extension}", network, np.array([0.5, 0.5, 1]))
+    assert read_network_file(tmp_path / f"m{extension}")[0].settings == settings
 
 
 def test_only_format_in_use_is_imported():

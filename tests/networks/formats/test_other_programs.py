@@ -130,9 +130,13 @@ def test_bnlearn_exchanges_files(tmp_path, extension):
         pytest.skip("R's bnlearn is not installed.")
     network, cpds = create_model(BNLEARN_STATES)
     write_network_file(tmp_path / f"m.{extension}", network, cpds)
-    script = f'options(warn=2); bnlearn::write.bif("r.bif", bnlearn::read.{extension}("m.{extension}"))'
-    subprocess.run(["Rscript", "-e", script], cwd=tmp_path, check=True, timeout=TIMEOUT)
+    script = (
+        f'options(warn=2); model = bnlearn::read.{extension}("m.{extension}"); bnlearn::write.bif("r.bif", model); '
+        "writeLines(rownames(model$home_city$prob))"
+    )
+    output = subprocess.check_output(["Rscript", "-e", script], cwd=tmp_path, text=True, timeout=TIMEOUT)
     restored_network, restored_cpds = read_network_file(tmp_path / "r.bif")
     assert restored_network.parent_indices == network.parent_indices
     np.testing.assert_allclose(restored_cpds, cpds, rtol=1e-5)
-    assert ("New York" in restored_network.states["home_city"]) == (extension == "bif")
+    expected_states = BNLEARN_STATES["home city"] if extension == "bif" else ["New_York", "it's_<=_5_a|b_&_c/d"]
+    assert output.splitlines() == expected_states
