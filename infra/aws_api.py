@@ -96,9 +96,9 @@ class AwsRegion:
             if not _REGION_PATTERN.fullmatch(self.name):
                 raise ParameterError(f"{quote_text(self.name)} is not a region name, such as us-east-1.")
             config = Config(region_name=self.name, retries={"mode": "standard", "total_max_attempts": 5})
-            self.ec2, self.iam, self.s3, self.ssm, self.sts = (
+            self.ec2, self.iam, self.s3, self.ssm, self.sts, self.quotas = (
                 AwsService(self._session.client(service, config=config))
-                for service in ("ec2", "iam", "s3", "ssm", "sts")
+                for service in ("ec2", "iam", "s3", "ssm", "sts", "service-quotas")
             )
         except BotoCoreError as error:
             raise AwsError(f"Cannot create an AWS client: {error}") from None

@@ -13,6 +13,7 @@ from streambn.infra.aws_api import AwsRegion, DeploymentError
 from streambn.infra.settings import Settings
 
 COORDINATOR_PORT = 7700
+DASHBOARD_PORT = 8080
 DEPLOYMENT_TAG = "streambn:deployment"
 NODE_TAG = "streambn:node"
 IAM_ROOT_PATH = "/streambn/"
@@ -44,6 +45,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
         expiry_time: When the instances terminate themselves, in seconds since the epoch.
         parent: The deployment whose coordinator `settings.connect` names, if this account has it.
         phase: "launched" once every instance has run, and "deleting" once `down` has saved or discarded the model.
+        has_dashboard: Whether the coordinator serves HTTP on loopback. Those of version 0.1.0 do not.
     """
 
     id: str
@@ -57,6 +59,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     expiry_time: int | None = None
     parent: DeploymentReference | None = None
     phase: Phase = "creating"
+    has_dashboard: bool = False
 
     @property
     def name(self) -> str:
@@ -112,7 +115,9 @@ def read_parameters(aws: AwsRegion, path: str) -> dict[str, str]:
     return {parameter["Name"].removeprefix(path + "/"): parameter["Value"] for parameter in parameters}
 
 
-def create_parameter(aws: AwsRegion, deployment: Deployment, path: str, value: str, *, is_secret: bool = False) -> str:
+def create_parameter(
+    aws: AwsRegion, deployment: Deployment, path: str, value: str, *, is_secret: bool = False, **options: str
+) -> str:
     """Create a parameter unless it exists, and return the stored value."""
     if aws.ssm.call_operation(
         "put_parameter",
@@ -121,6 +126,7 @@ def create_parameter(aws: AwsRegion, deployment: Deployment, path: str, value: s
         Value=value,
         Type="SecureString" if is_secret else "String",
         Tags=deployment.tags,
+        **options,
     ):
         return value
     response = aws.ssm.call_operation("get_parameter", retry_on=["ParameterNotFound"], Name=path, WithDecryption=True)

@@ -6,16 +6,25 @@ from typing import Any
 
 from streambn.infra.aws_api import AwsRegion
 from streambn.infra.deployment import Deployment, get_iam_path
+from streambn.infra.kafka_secrets import get_kafka_secret_path
 from streambn.infra.keys import get_public_key_path, get_secret_key_path
-from streambn.infra.settings import COORDINATOR_NAME, split_s3_url
+from streambn.infra.settings import COORDINATOR_NAME, find_kafka_config, split_s3_url
 
 _POLICY_NAME = "streambn"
 _POLICY_VERSION = "2012-10-17"
 _NOT_FOUND = ["NoSuchEntity"]
+# What the SSM agent needs for a tunnel. AWS's managed policy would also grant every parameter.
+_SESSION_ACTIONS = (
+    "ssm:UpdateInstanceInformation",
+    "ssmmessages:CreateControlChannel",
+    "ssmmessages:CreateDataChannel",
+    "ssmmessages:OpenControlChannel",
+    "ssmmessages:OpenDataChannel",
+)
 
 
 def build_node_policy(deployment: Deployment, node: str) -> dict[str, Any]:
-    """Return the policy that lets a node read the artifacts, its own secret key, public keys and its own source."""
+    """Return the policy that lets a node read the artifacts, its own secrets, public keys and its own source."""
     ssm_arn = f"arn:{deployment.partition}:ssm:{deployment.region}:{deployment.account}:parameter"
     s3_arn = f"arn:{deployment.partition}:s3:::"
     key_paths = get_secret_key_path(deployment.name, node), get_public_key_path(deployment.name, COORDINATOR_NAME)
@@ -26,6 +35,9 @@ def build_node_policy(deployment: Deployment, node: str) -> dict[str, Any]:
     if node == COORDINATOR_NAME:
         public_keys_arn = ssm_arn + get_public_key_path(deployment.name)
         statements.append(_build_statement("ssm:GetParametersByPath", public_keys_arn, f"{public_keys_arn}/*"))
+        statements += [_build_statement(action, "*") for action in _SESSION_ACTIONS if deployment.has_dashboard]
+    if find_kafka_config(deployment.settings.get_source(node)):
+        statements.append(_build_statement("ssm:GetParameter", ssm_arn + get_kafka_secret_path(deployment.name, node)))
     if location := split_s3_url(deployment.settings.get_source(node) or ""):
         bucket, key = location[0], _escape_policy_text(location[1])
         # The source is one object or a directory. Without the slash, the prefix "east" would also list "east-2".

@@ -1,5 +1,7 @@
 """The choice of image and subnet for an instance type."""
 
+import logging
+from operator import itemgetter
 from typing import Any
 
 from streambn.errors import ParameterError, quote_text
@@ -7,14 +9,22 @@ from streambn.infra.aws_api import AwsRegion, DeploymentError
 from streambn.infra.deployment import Placement
 from streambn.infra.settings import Settings
 
+logger = logging.getLogger(__name__)
+
 _IMAGE_PARAMETER = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-"
 _MIN_MEMORY_MEBIBYTES = 1024
+_ABSENT_IMAGE_CODES = ("InvalidAMIID.NotFound", "InvalidAMIID.Unavailable")
 
 
 def select_placement(aws: AwsRegion, settings: Settings) -> Placement:
     architecture = _get_architecture(aws, settings.instance_type)
     image_id = aws.ssm.call_operation("get_parameter", Name=_IMAGE_PARAMETER + architecture)["Parameter"]["Value"]
-    [image] = aws.ec2.call_operation("describe_images", ImageIds=[image_id])["Images"]
+    images = aws.ec2.call_operation("describe_images", ignore=_ABSENT_IMAGE_CODES, ImageIds=[image_id]).get("Images")
+    if not images:
+        raise DeploymentError(
+            f"EC2 in {aws.name} does not list the Amazon Linux 2023 image {image_id}. If the account has an Allowed "
+            "AMIs setting, it must allow the provider 'amazon'. If the image is new, run this command again later."
+        )
     zones = aws.ec2.list_items(
         "describe_instance_type_offerings",
         "InstanceTypeOfferings[].Location",
@@ -23,29 +33,40 @@ def select_placement(aws: AwsRegion, settings: Settings) -> Placement:
     )
     filter_name, value = ("subnet-id", settings.subnet) if settings.subnet else ("default-for-az", "true")
     subnets = aws.ec2.list_items("describe_subnets", "Subnets", Filters=[{"Name": filter_name, "Values": [value]}])
-    for subnet in sorted(subnets, key=lambda subnet: subnet["AvailabilityZone"]):
-        if subnet["AvailabilityZone"] in zones:
-            if settings.subnet:
-                _check_internet_route(aws, subnet)
-            return Placement(image_id, image["RootDeviceName"], subnet["VpcId"], subnet["SubnetId"])
-    description = f"subnet {quote_text(settings.subnet)}" if settings.subnet else "default subnet"
-    raise DeploymentError(
-        f"{aws.name} has no {description} in a zone that offers {settings.instance_type}. Pass a public subnet's id "
-        "as --subnet, or another --instance-type."
+    subnets = sorted(
+        (subnet for subnet in subnets if subnet["AvailabilityZone"] in zones), key=itemgetter("AvailabilityZone")
     )
+    if not subnets:
+        description = f"subnet {quote_text(settings.subnet)}" if settings.subnet else "default subnet"
+        raise DeploymentError(
+            f"{aws.name} has no {description} in a zone that offers {settings.instance_type}. Pass a public subnet's "
+            "id as --subnet, or another --instance-type."
+        )
+    subnet = _select_public_subnet(aws, subnets, is_default=not settings.subnet)
+    return Placement(image_id, images[0]["RootDeviceName"], subnet["VpcId"], subnet["SubnetId"])
 
 
-def _check_internet_route(aws: AwsRegion, subnet: dict[str, Any]) -> None:
-    """Refuse a private subnet, in which the public addresses of instances receive nothing."""
-    filters = [{"Name": "vpc-id", "Values": [subnet["VpcId"]]}]
-    tables = {
-        "main" if association.get("Main") else association.get("SubnetId"): table
+def _select_public_subnet(aws: AwsRegion, subnets: list[dict[str, Any]], is_default: bool) -> dict[str, Any]:
+    """Return the first of one VPC's subnets in which an instance can install its packages and be reached."""
+    filters = [{"Name": "vpc-id", "Values": [subnets[0]["VpcId"]]}]
+    default_routes = {
+        "main" if association.get("Main") else association.get("SubnetId"): next(
+            (route for route in table["Routes"] if route.get("DestinationCidrBlock") == "0.0.0.0/0"), {}
+        )
         for table in aws.ec2.list_items("describe_route_tables", "RouteTables", Filters=filters)
         for association in table["Associations"]
     }
-    routes = (tables.get(subnet["SubnetId"]) or tables["main"])["Routes"]
-    if not any(route.get("GatewayId", "").startswith("igw-") for route in routes):
-        raise ParameterError(f"--subnet {subnet['SubnetId']} has no route to an internet gateway. Pass a public one.")
+    for subnet in subnets:
+        route = default_routes.get(subnet["SubnetId"], default_routes["main"])
+        # A route to a detached gateway stays in the table, as a blackhole.
+        if route.get("GatewayId", "").startswith("igw-") and route.get("State") == "active":
+            return subnet
+    problem = f"The subnet {subnets[0]['SubnetId']} has no route for 0.0.0.0/0 to an internet gateway."
+    # Emulators such as moto create the default VPC without any such route.
+    if is_default and not any(default_routes.values()):
+        logger.warning("%s On AWS, its instances could not install streambn.", problem)
+        return subnets[0]
+    raise ParameterError(f"{problem} Pass a public subnet's id as --subnet.")
 
 
 def _get_architecture(aws: AwsRegion, instance_type: str) -> str:

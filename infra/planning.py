@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from streambn.errors import ParameterError, format_names
@@ -12,7 +12,9 @@ from streambn.infra.aws_api import AwsRegion, DeploymentError
 from streambn.infra.deployment import Deployment, DeploymentReference, find_deployment, find_parent
 from streambn.infra.instances import Instance, list_instances
 from streambn.infra.joining import check_parent, find_endpoint_owner, read_coordinator_key
+from streambn.infra.kafka_secrets import pack_kafka_secrets
 from streambn.infra.placement import select_placement
+from streambn.infra.preflight import check_object_sources, check_quotas
 from streambn.infra.settings import Settings
 from streambn.infra.wheel import build_wheel
 from streambn.networks.network import FloatArray, Network
@@ -60,11 +62,13 @@ class Plan:
     wheel: Artifact
     parent: Deployment | None
     coordinator_key: str | None
+    kafka_secrets: dict[str, str] = field(repr=False)
 
 
 def create_plan(aws: AwsRegion, request: Request) -> Plan:
     settings, parent, coordinator_key = request.settings, None, None
     network = create_network_artifact(request.network, request.cpds)
+    kafka_secrets = pack_kafka_secrets(settings)
     deployment = find_deployment(aws, settings.name)
     is_new = deployment is None
     instances = [instance for instance in list_instances(aws, settings.name) if instance.is_active]
@@ -79,15 +83,19 @@ def create_plan(aws: AwsRegion, request: Request) -> Plan:
         parent = find_endpoint_owner(aws, settings.connect)
     if settings.connect:
         coordinator_key = read_coordinator_key(aws, parent, request.coordinator_key_directory)
+    deployment = deployment or _build_deployment(aws, request, network, parent)
+    check_quotas(aws, deployment, instances)
+    check_object_sources(aws, settings)
     return Plan(
         request=request,
-        deployment=deployment or _build_deployment(aws, request, network, parent),
+        deployment=deployment,
         is_new=is_new,
         instances=instances,
         network=network,
         wheel=Artifact(*build_wheel()),
         parent=parent,
         coordinator_key=coordinator_key,
+        kafka_secrets=kafka_secrets,
     )
 
 
@@ -108,14 +116,15 @@ def _build_deployment(aws: AwsRegion, request: Request, network: Artifact, paren
         structure_sha256=structure_sha256,
         expiry_time=round(time.time() + 3600 * settings.max_hours) if settings.max_hours else None,
         parent=DeploymentReference(parent.region, parent.name, parent.id) if parent else None,
+        has_dashboard=not settings.connect,
     )
 
 
 def _check_repetition(deployment: Deployment, settings: Settings, network: Artifact, instances: list[Instance]) -> None:
     differences = [
-        deployment.settings.format_option(field)
-        for field in Settings.__struct_fields__
-        if getattr(deployment.settings, field) != getattr(settings, field)
+        deployment.settings.format_option(name)
+        for name in Settings.__struct_fields__
+        if getattr(deployment.settings, name) != getattr(settings, name)
     ]
     if deployment.network_sha256 != network.sha256:
         differences.append("another network")

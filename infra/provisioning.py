@@ -9,6 +9,7 @@ from streambn.infra.deployment import create_record, store_phase
 from streambn.infra.iam import create_node_profile
 from streambn.infra.instances import Instance, assign_elastic_address, launch_instance, wait_until_running
 from streambn.infra.joining import admit_addresses, admit_keys
+from streambn.infra.kafka_secrets import store_kafka_secrets
 from streambn.infra.keys import create_keys, publish_public_keys
 from streambn.infra.planning import Plan
 from streambn.infra.security_groups import SITES_GROUP, allow_group, create_group, set_allowed_cidrs
@@ -19,12 +20,13 @@ logger = logging.getLogger(__name__)
 
 
 def apply_plan(aws: AwsRegion, plan: Plan) -> tuple[Connection, list[Instance]]:
-    """Return a connection to the coordinator, and the sites' instances, once every instance is running."""
+    """Return a connection to the coordinator, and the instances, once every one is running."""
     deployment, settings, request = plan.deployment, plan.deployment.settings, plan.request
     if plan.is_new:
         create_record(aws, deployment)
     logger.info("Storing the keys, the network and this build.")
     public_keys = create_keys(aws, deployment)
+    store_kafka_secrets(aws, deployment, plan.kafka_secrets)
     if plan.coordinator_key:
         publish_public_keys(aws, deployment, {COORDINATOR_NAME: plan.coordinator_key})
         admit_keys(aws, plan.parent, request.coordinator_key_directory, public_keys)
@@ -45,11 +47,12 @@ def apply_plan(aws: AwsRegion, plan: Plan) -> tuple[Connection, list[Instance]]:
 
     if settings.connect:
         site_endpoint = public_endpoint = settings.connect
+        coordinators = []
     else:
         group = create_group(aws, deployment, COORDINATOR_NAME)
         allow_group(aws, group, site_group)
         set_allowed_cidrs(aws, group, deployment, request.allowed_cidrs)
-        [coordinator] = wait_until_running(aws, [launch_node(COORDINATOR_NAME, group["GroupId"], None)])
+        [coordinator] = coordinators = wait_until_running(aws, [launch_node(COORDINATOR_NAME, group["GroupId"], None)])
         # An Elastic IP address also survives a stop, but it would still be billed after the instance has expired.
         public_endpoint = format_endpoint(
             coordinator.public_address
@@ -64,4 +67,4 @@ def apply_plan(aws: AwsRegion, plan: Plan) -> tuple[Connection, list[Instance]]:
         store_phase(aws, deployment, "launched")
     if plan.parent:
         admit_addresses(aws, deployment, plan.parent, sites)
-    return create_connection(aws, deployment, public_endpoint, request.key_root), sites
+    return create_connection(aws, deployment, public_endpoint, request.key_root), coordinators + sites

@@ -102,8 +102,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             )
         for source in filter(None, map(self.get_source, self.sites)):
             if source.startswith(KAFKA_SCHEME):
-                if parse_topic_url(source).config_path:
-                    raise ParameterError("--source cannot have config=FILE: a new instance does not have that file.")
+                parse_topic_url(source)
             elif source.startswith(S3_SCHEME):
                 validate_object_url(source)
             else:
@@ -121,6 +120,11 @@ def split_s3_url(source: str) -> tuple[str, str] | None:
     """
     bucket, _, key = source.removeprefix(S3_SCHEME).partition("/")
     return (bucket, key.rstrip("/")) if source.startswith(S3_SCHEME) else None
+
+
+def find_kafka_config(source: str | None) -> str | None:
+    """Return the FILE of a Kafka source's config=FILE."""
+    return parse_topic_url(source).config_path if source and source.startswith(KAFKA_SCHEME) else None
 
 
 def validate_deployment_name(name: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from streambn.infra.deployment import COORDINATOR_PORT, Deployment
+from streambn.infra.deployment import COORDINATOR_PORT, DASHBOARD_PORT, Deployment
 from streambn.infra.settings import COORDINATOR_NAME
 from streambn.limits import check_limit
 from streambn.tables.tracking.offsets import KAFKA_SCHEME
@@ -46,6 +46,7 @@ def render_user_data(deployment: Deployment, node: str, artifact_keys: list[str]
     """Return a node's boot script. `endpoint` is the coordinator's, or None for the coordinator itself."""
     settings, is_coordinator = deployment.settings, node == COORDINATOR_NAME
     source = settings.get_source(node)
+    http_arguments = (f"--http=127.0.0.1:{DASHBOARD_PORT}",) if deployment.has_dashboard else ()
     configuration = InstanceConfiguration(
         region=deployment.region,
         deployment=deployment.name,
@@ -55,7 +56,7 @@ def render_user_data(deployment: Deployment, node: str, artifact_keys: list[str]
         extras=["aws", "kafka"] if source and source.startswith(KAFKA_SCHEME) else ["aws"],
         endpoint=endpoint or f"tcp://0.0.0.0:{COORDINATOR_PORT}",
         source=source,
-        arguments=settings.coordinator_arguments if is_coordinator else settings.site_arguments,
+        arguments=settings.coordinator_arguments + http_arguments if is_coordinator else settings.site_arguments,
     )
     encoded_configuration = base64.b64encode(msgspec.json.encode(configuration)).decode()
     lines = ["#!/bin/bash", "set -euo pipefail", "umask 022", f"mkdir -p {CONFIGURATION_PATH.parent}"]

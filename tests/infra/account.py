@@ -3,6 +3,7 @@
 import json
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import botocore.loaders
@@ -15,6 +16,8 @@ from moto.ec2.models import ec2_backends
 from streambn.cli.main import run_cli
 from streambn.infra.aws_api import AwsRegion
 from streambn.infra.keys import download_keys, mirror_public_keys
+
+SOURCE_BUCKET = "history"
 
 _OWN_PARAMETERS = {"Key": "Name", "Option": "BeginsWith", "Values": ["/streambn"]}
 # Parsing the service models takes longer than most tests.
@@ -34,7 +37,11 @@ class Account:
         self.session = boto3.Session(botocore_session=botocore_session)
         self.session.events.register("provide-client-params", self._record_call)
         self.session.events.register("after-call", self._fail_after_call)
+        # moto has no quotas for EC2.
+        self.quotas = {}
+        self.session.events.register("before-call.service-quotas", self._answer_quota_request)
         self.aws = AwsRegion("us-east-1", self.session)
+        self.aws.s3.client.create_bucket(Bucket=SOURCE_BUCKET)
 
     def run_command(self, command_line, *, expected_status=0, failure=None, input=None):
         """Run `streambn aws`. `failure` is the index of an AWS call, and "before" or "after" it takes effect."""
@@ -71,7 +78,7 @@ class Account:
             "parameters": aws.ssm.list_items("describe_parameters", "Parameters", ParameterFilters=[_OWN_PARAMETERS]),
             "roles": iam.list_roles()["Roles"],
             "profiles": iam.list_instance_profiles()["InstanceProfiles"],
-            "buckets": aws.s3.client.list_buckets()["Buckets"],
+            "buckets": [item for item in aws.s3.client.list_buckets()["Buckets"] if item["Name"] != SOURCE_BUCKET],
         }
         return {kind: items for kind, items in resources.items() if items}
 
@@ -110,6 +117,11 @@ class Account:
 
     def get_status(self):
         return json.loads(self.run_command("status --name demo --json"))
+
+    def _answer_quota_request(self, params, **context):
+        if (value := self.quotas.get(json.loads(params["body"])["QuotaCode"])) is not None:
+            return SimpleNamespace(status_code=200), {"Quota": {"Value": value}}
+        return None
 
     def _record_call(self, params, model, **context):
         if self._is_running_command:

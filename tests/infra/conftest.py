@@ -49,8 +49,8 @@ def account(raised_gc_threshold, coin_workspace, reserved_port, monkeypatch):
     monkeypatch.setattr("streambn.infra.planning.build_wheel", lambda: ("streambn-0-py3-none-any.whl", b"wheel"))
     with mock_aws():
         account = Account(coin_workspace, reserved_port)
-        for module in ("aws_up", "aws_down", "aws_inspection"):
+        for module in ("up", "down", "inspection"):
             monkeypatch.setattr(
-                f"streambn.cli.{module}.AwsRegion", lambda name: account.aws.get_region(name or "us-east-1")
+                f"streambn.cli.aws.{module}.AwsRegion", lambda name: account.aws.get_region(name or "us-east-1")
             )
         yield account

@@ -18,6 +18,8 @@ def list_failures(account, is_joining):
     # The calls of a joining deployment are those of any other, apart from the ones that concern its parent.
     pattern = "demo|Ingress|ListRoles|public-keys" if is_joining else ""
     calls = [(index, call) for index, call in enumerate(account.calls) if re.search(pattern, str(call))]
+    # A quota that cannot be read does not stop the command.
+    calls = [(index, call) for index, call in calls if call[0] != "service-quotas"]
     return [(index, "before") for index, _ in calls] + [(index, "after") for index, call in calls if call in writes]
 
 

@@ -88,6 +88,7 @@ def test_options_reach_the_services(account, monkeypatch):
     account.run_command("instance serve")
     coordinator = run_coordinator.make_context("coordinator", command_lines[0]).params
     assert (coordinator["prior"], coordinator["half_life"]) == ("auto", "1h30m")
+    assert coordinator["http"] == "127.0.0.1:8080"
     site = run_site.make_context("site", command_lines[1]).params
     assert (site["sources"], site["unobserved"]) == (("kafka://broker/demo-1",), (f"--{SPECIAL_TEXT}", "b"))
 
@@ -99,7 +100,7 @@ def test_repetition_changes_only_the_allowed_ranges(account, monkeypatch):
     assert not {"PutObject", "RunInstances"} & {operation for _, operation, _ in account.calls}
     assert account.list_allowed_cidrs() == ["198.51.100.0/24"]
     assert "exists with --sites=demo-1,demo-2 and no --source. Run" in account.run_command(
-        f"{UP} --sites 3 --source s3://logs/{{site}} --max-hours 2", expected_status=1
+        f"{UP} --sites 3 --source s3://history/{{site}} --max-hours 2", expected_status=1
     )
     assert "exists with default coordinator options" in account.run_command(f"{UP} --prior 1", expected_status=1)
     assert "another network" in account.run_command(UP.replace("coin.toml", "asia"), expected_status=1)
@@ -144,7 +145,7 @@ def test_down_stops_unless_it_can_save_the_model(account):
 
 
 def test_down_after_expiry_spares_another_deployment(account):
-    account.run_command(f"{UP} --name demo-2 --sites east --source s3://logs/east")
+    account.run_command(f"{UP} --name demo-2 --sites east --source s3://history/east")
     other_counts = account.count_resources()
     assert other_counts["addresses"] == 1
     account.run_command(UP)
@@ -159,16 +160,16 @@ def test_down_after_expiry_spares_another_deployment(account):
 
 
 def test_sites_in_another_region_join_and_leave(account):
-    account.run_command(f"{UP} --source s3://logs/{{site}}")
+    account.run_command(f"{UP} --source s3://history/{{site}}")
     account.start_coordinator()
     join = f"up coin.toml --name far --region eu-west-1 --sites 1 --connect {account.endpoint} --yes --no-wait"
     assert "need --source" in account.run_command(join, expected_status=2)
-    join += " --source s3://logs/{site}"
+    join += " --source s3://history/{site}"
     assert "NETWORK differs" in account.run_command(join.replace("coin.toml", "asia"), expected_status=2)
     assert "already knows 'demo-1'" in account.run_command(f"{join} --sites demo-1", expected_status=2)
     account.run_command(join)
     assert account.list_allowed_cidrs() == ["127.0.0.1/32", "203.0.113.7/32"]
-    account.run_command(f"{UP} --source s3://logs/{{site}}")
+    account.run_command(f"{UP} --source s3://history/{{site}}")
     assert account.list_allowed_cidrs() == ["127.0.0.1/32", "203.0.113.7/32"]
     account.mirror_keys()
     account.start_site("far-1", "--follow", name="far", region="eu-west-1")
@@ -220,6 +221,7 @@ def test_logs_show_the_units_lines_as_text(account, monkeypatch):
 def test_documented_policy_lists_exactly_the_calls_made(account):
     actions = {"ec2:CreateTags", "iam:PassRole", "iam:TagRole", "iam:TagInstanceProfile", "ssm:AddTagsToResource"}
     renamed_actions = {"s3:ListObjectsV2": "s3:ListBucket", "s3:PutPublicAccessBlock": "s3:PutBucketPublicAccessBlock"}
+    renamed_actions["service-quotas:GetServiceQuota"] = "servicequotas:GetServiceQuota"
     iam = account.aws.iam.client
     up_command = f"{UP} --max-hours inf --subnet {account.create_subnet(is_public=True)}"
     for command in (up_command, "logs --name demo", "down --name demo --yes --discard-model"):

@@ -34,7 +34,7 @@ from tests.infra.deployments import SPECIAL_TEXT, build_deployment, decode_confi
         (["--source=s3://logs/{site}\nUser=root"], "printable"),
         (["--source=s3://*/{site}"], "must have the form s3://"),
         (["--source=/var/log/{site}"], "no local event files"),
-        (["--source=kafka://broker/{site}?config=local.properties"], "config=FILE"),
+        (["--source=kafka://broker/{site}?password=x"], "takes the parameters"),
         (["--max-hours=0"], "--max-hours must be"),
         (["--max-hours=nan"], "--max-hours must be"),
         (["--epsilon=-1"], "epsilon"),

@@ -12,6 +12,7 @@ from streambn.cli.aws.shared_options import (
     format_client_options,
     format_time,
     get_key_root,
+    print_tunnel_command,
 )
 from streambn.cli.common.options import add_json_option
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
@@ -76,6 +77,7 @@ def show_status(name: str, region: str | None, timeout: float, as_json: bool) ->
         if connection and status:
             click.echo(f"The coordinator has {format_count(status.event_count, 'event')}. Clients reach it with:")
             click.echo(f"  {format_client_options(connection)}")
+        print_tunnel_command(deployment, instances)
     if failure:
         raise failure
 

@@ -11,8 +11,9 @@ import click
 from streambn.cli.common.running import run_service, run_until_signal
 from streambn.infra.artifacts import NETWORK_FILE_NAME
 from streambn.infra.aws_api import AwsRegion
+from streambn.infra.kafka_secrets import install_kafka_secret
 from streambn.infra.keys import download_keys, mirror_public_keys
-from streambn.infra.settings import COORDINATOR_NAME
+from streambn.infra.settings import COORDINATOR_NAME, find_kafka_config
 from streambn.infra.user_data import ARTIFACT_DIRECTORY, STATE_DIRECTORY, InstanceConfiguration, read_configuration
 from streambn.model import Model, load_model
 from streambn.protocol.keys import SECRET_SUFFIX
@@ -45,9 +46,12 @@ def serve_node() -> None:
     options = [f"--keys={_KEY_DIRECTORY}", f"--state-dir={_SERVICE_DIRECTORY}", *configuration.arguments]
     if node == COORDINATOR_NAME:
         arguments = ["coordinator", f"--bind={configuration.endpoint}", *options, str(_NETWORK_PATH)]
-    elif configuration.source:
+    elif source := configuration.source:
+        if find_kafka_config(source):
+            aws = AwsRegion(configuration.region)
+            source = install_kafka_secret(aws, configuration.deployment, node, source, _KEY_DIRECTORY / "kafka")
         arguments = ["site", f"--connect={configuration.endpoint}", f"--name={node}", "--follow", *options]
-        arguments.append(configuration.source)
+        arguments.append(source)
     else:
         run_service(_simulate_site(configuration))
         return

@@ -11,7 +11,8 @@ import click
 from streambn.cli.common.options import combine_options
 from streambn.infra.aws_api import AwsRegion, DeploymentError
 from streambn.infra.connection import Connection
-from streambn.infra.deployment import list_deployment_names
+from streambn.infra.deployment import DASHBOARD_PORT, Deployment, list_deployment_names
+from streambn.infra.instances import Instance, find_coordinator
 from streambn.infra.settings import parse_cidrs, validate_deployment_name
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -51,6 +52,15 @@ def get_key_root() -> Path:
 
 def format_client_options(connection: Connection) -> str:
     return shlex.join(["--connect", connection.endpoint, "--keys", str(connection.key_directory)])
+
+
+def print_tunnel_command(deployment: Deployment, instances: list[Instance]) -> None:
+    if deployment.has_dashboard and (coordinator := find_coordinator(instances)):
+        click.echo(
+            f"The dashboard is at http://127.0.0.1:{DASHBOARD_PORT} while this runs:\n"
+            f"  aws ssm start-session --region {deployment.region} --target {coordinator.instance_id} --document-name "
+            f"AWS-StartPortForwardingSession --parameters portNumber={DASHBOARD_PORT},localPortNumber={DASHBOARD_PORT}"
+        )
 
 
 def format_time(seconds: int) -> str:

@@ -15,6 +15,7 @@ from streambn.cli.aws.shared_options import (
     format_client_options,
     format_time,
     get_key_root,
+    print_tunnel_command,
 )
 from streambn.cli.common.options import add_accuracy_options, add_prior_options, add_source_options
 from streambn.cli.common.output import escape_text, format_count, print_table
@@ -53,7 +54,7 @@ _COORDINATOR_OPTIONS = ("allocation", "epsilon", "delta", "prior", "prior_events
     "--source",
     metavar="URL",
     show_default="simulated events",
-    help="Each site's s3:// or kafka:// source. {site} stands for the site's name.",
+    help="Each site's s3:// or kafka:// source. {site} stands for the site's name. config=FILE becomes a secret.",
 )
 @click.option("--connect", metavar="ENDPOINT", help="Deploy only sites, for this existing coordinator.")
 @click.option(
@@ -91,7 +92,7 @@ def run_up(region: str | None, no_wait: bool, timeout: float, dry_run: bool, yes
         click.confirm("AWS bills these resources. Continue?", abort=True, err=True)
     deployment_options = f"--name {settings.name} --region {aws.name}"
     try:
-        connection, sites = apply_plan(aws, plan)
+        connection, instances = apply_plan(aws, plan)
     except BaseException:
         click.echo(
             f"The deployment is incomplete. Repeat this command, or run: streambn aws down {deployment_options}",
@@ -103,7 +104,7 @@ def run_up(region: str | None, no_wait: bool, timeout: float, dry_run: bool, yes
         click.echo(
             f"\nCopy from {request.coordinator_key_directory} into the coordinator's key directory: {file_names}"
         )
-        click.echo(f"Admit in its firewall: {' '.join(str(site.public_address) for site in sites)}")
+        click.echo(f"Admit in its firewall: {' '.join(str(site.public_address) for site in instances)}")
     if no_wait:
         click.echo("\nThe instances are running, and are installing streambn. Next:")
     else:
@@ -121,6 +122,7 @@ def run_up(region: str | None, no_wait: bool, timeout: float, dry_run: bool, yes
     query = f"{'-- ' * variable.startswith('-')}{shlex.quote(variable)}"
     click.echo(escape_text(f"  streambn query {format_client_options(connection)} {query}"))
     click.echo(f"  streambn aws status {deployment_options}\n  streambn aws down {deployment_options}")
+    print_tunnel_command(plan.deployment, instances)
 
 
 def _create_request(options: dict[str, Any]) -> Request:
@@ -179,6 +181,7 @@ def _print_plan(plan: Plan) -> None:
         cidrs = ", ".join(plan.request.allowed_cidrs)
         coordinator = f"new, with port {COORDINATOR_PORT} open to its sites and {cidrs}"
         coordinator += "" if expiry_time else ", at an Elastic IP address"
+    kafka_secrets = ", the Kafka properties with their PEM files," if plan.kafka_secrets else ""
     rows = [
         ["Coordinator", coordinator],
         ["Sites", format_names(settings.sites)],
@@ -190,7 +193,7 @@ def _print_plan(plan: Plan) -> None:
         ],
         ["Image, subnet", f"Amazon Linux 2023 {deployment.placement.image_id}, {deployment.placement.subnet_id}"],
         ["Private bucket", f"the network and {plan.wheel.file_name} (SHA-256 {plan.wheel.sha256[:12]})"],
-        ["Parameter Store", f"the settings and {format_count(node_count + 1, 'key pair')}"],
+        ["Parameter Store", f"the settings{kafka_secrets} and {format_count(node_count + 1, 'key pair')}"],
         [
             "Lifetime",
             f"until {format_time(expiry_time)}, when the instances terminate with their counts"

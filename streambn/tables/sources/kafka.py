@@ -84,13 +84,16 @@ def parse_topic_url(url: str) -> Topic:
     return Topic(match["brokers"], match["topic"], numbers, parameters.get("config"))
 
 
-def _read_properties(path: str) -> dict[str, str]:
+def read_text_file(path: str) -> str:
     try:
-        lines = Path(path).expanduser().read_text(encoding="utf-8-sig").splitlines()
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
         raise SourceError(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
+
+
+def read_properties(path: str) -> dict[str, str]:
     properties = {}
-    for line_number, line in enumerate(map(str.strip, lines), 1):
+    for line_number, line in enumerate(map(str.strip, read_text_file(path).splitlines()), 1):
         if line and not line.startswith("#"):
             key, separator, value = line.partition("=")
             if not separator:
@@ -108,7 +111,7 @@ class TopicConsumer:
         self.error_codes = self._kafka.KafkaError
         self.last_error = ""
         self._has_found_topic = False
-        properties = _DEFAULT_PROPERTIES | (_read_properties(topic.config_path) if topic.config_path else {})
+        properties = _DEFAULT_PROPERTIES | (read_properties(topic.config_path) if topic.config_path else {})
         properties |= _FIXED_PROPERTIES | {"bootstrap.servers": topic.brokers}
         try:
             self._consumer = self._kafka.Consumer(properties | {"error_cb": self._record_error})
