@@ -1,7 +1,7 @@
 """Hold many connected sites with keys at one coordinator, query it, and kill and restart it.
 
-Run `python -m benchmarks.scale [NETWORK:SITES]... [--seconds 30] [--interval 1] [--half-life T]`. The coordinator has
-one core, and the sites share the others. It needs Linux.
+Run `python -m benchmarks.scale [NETWORK:SITES]...`; `--help` lists the options. The coordinator has one core, and the
+sites share the others. It needs Linux.
 """
 
 import argparse
@@ -108,6 +108,7 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
         for host in hosts:
             host.stdout.readline()
         await wait_for_sites(client, site_count)
+        await asyncio.sleep(options.warm_up)
 
         frame_count, start_time = (await client.get_status()).frame_count, time.monotonic()
         coordinator.cpu_percent()
@@ -135,8 +136,9 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=["alarm:10", "alarm:100", "alarm:1000", "munin:20", "munin:200"])
+    parser.add_argument("runs", nargs="*", default=["alarm:1000", "alarm:5000", "munin:200"])
     parser.add_argument("--seconds", type=float, default=30, help="how long to query")
+    parser.add_argument("--warm-up", type=float, default=30, help="how long the sites run before the queries")
     parser.add_argument("--interval", default="1", help="the seconds between a site's batches of 100 events")
     parser.add_argument("--half-life")
     arguments = parser.parse_args()

@@ -6,7 +6,16 @@ import itertools
 from streambn.coordinator.instructions import CommitRecord, CommitRemoval, CommitTick, ComputeResponse, SendFrame
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.protocol.codec import decode_downstream, decode_upstream, encode_message
-from streambn.protocol.reports import PROTOCOL_VERSION, STALE_TIMEOUT, Ack, Hello, ReadReply, Refusal, Welcome
+from streambn.protocol.reports import (
+    PROTOCOL_VERSION,
+    SNAPSHOT_SEQUENCE,
+    STALE_TIMEOUT,
+    Ack,
+    Hello,
+    ReadReply,
+    Refusal,
+    Welcome,
+)
 from streambn.protocol.requests import RemoveCall, Request
 from tests.faults.answers import AnswerChecker, Query
 from tests.faults.buckets import find_sites_over_budget
@@ -67,7 +76,7 @@ class CoordinatorProcess(Process):
         query_rate = self._cluster.rates.query
         if isinstance(message, Hello):
             name = message.name
-            self._check_welcome(name, replies)
+            self._check_welcome(message, replies)
         else:
             name = report.process.host.name
             self._observe_acknowledgement(report, replies, previous_share)
@@ -171,13 +180,20 @@ class CoordinatorProcess(Process):
                 query.open_names = [open_name for open_name in query.open_names if open_name != name]
         self.perform_instructions(instructions)
 
-    def _check_welcome(self, name, replies):
-        """A repeated hello must not end its own epoch."""
-        if replies and isinstance(welcome := replies[0], Welcome):
-            previous = self._last_welcomes.get(name, welcome)
-            if previous.nonce == welcome.nonce and previous.epoch not in self._refused_identifiers:
-                require(previous == welcome, "One hello of %s got two different welcomes.", name)
-            self._last_welcomes[name] = welcome
+    def _check_welcome(self, hello, replies):
+        """A repeated hello must not end its own epoch, and a replaced site must not end that of its replacement."""
+        if not replies or not isinstance(welcome := replies[0], Welcome):
+            return
+        name, now = hello.name, self.context.now
+        previous, previous_hello, previous_time = self._last_welcomes.get(name, (welcome, hello, now))
+        if previous.epoch not in self._refused_identifiers:
+            require(previous.nonce != welcome.nonce or previous == welcome, "A hello of %s got two welcomes.", name)
+            is_pending = (
+                previous_hello.replace and (previous.epoch, SNAPSHOT_SEQUENCE) not in self._acknowledged_sequences
+            )
+            if is_pending and not hello.replace and hello.incarnation != previous_hello.incarnation:
+                require(now >= previous_time + STALE_TIMEOUT, "%s displaced its replacement.", name)
+        self._last_welcomes[name] = welcome, hello, previous_time if previous == welcome else now
 
     def _observe_acknowledgement(self, report, replies, previous_share):
         """A report counts as accepted when the state machine first acknowledges its epoch and sequence number."""

@@ -136,7 +136,7 @@ MUTATIONS = {
         ExactReads, "handle_snapshot", "epoch.read_number", "self.number"
     ),
     "a read takes a reply to an earlier one": Mutation(
-        ExactReads, "handle_reply", "_StoredReading(reply.number", "_StoredReading(self.number"
+        ExactReads, "request_counts", "self.number += 1", "self.number += not self._requests"
     ),
     "a reading outlives its record": Mutation(
         ExactReads, "handle_snapshot", "not self._requests", "not self._requests or epoch.hello.name in self._readings"

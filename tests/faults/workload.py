@@ -20,6 +20,7 @@ class Workload:
         weights = {self._add_events: 50, self._flush_site: 6, self._send_query: 6, self._back_up_directories: 3}
         optional_weights = {
             self._send_exact_queries: 4,
+            self._stream_events: 0.4,
             self._close_site: 3,
             self._kill_site: 2,
             self._reconnect_site: 2,
@@ -52,6 +53,12 @@ class Workload:
         elif host.process and host.process.accepts_events:
             self._context.statistics["workload: batch written to a pipe"] += 1
             host.process.add_batch(batch)
+
+    def _stream_events(self, host):
+        """Add batches for longer than a heartbeat, with gaps that are too short to count as idle time."""
+        for _ in range(30):
+            self._add_events(host)
+            self._context.advance_clock(0.2)
 
     def _flush_site(self, host):
         if host.process and host.process.accepts_events:

@@ -6,6 +6,8 @@ import { formatDuration } from "./format.js";
 const MARGIN = { left: 64, right: 2, top: 8, bottom: 18 };
 const TIME_SPANS = [30, 60, 120, 240, 600, 1800, 3600, 7200, 21600, 43200, 86400];
 const SPARKLINE = { width: 120, height: 20, seconds: 60 };
+// A triangular window over four heartbeats cancels the steps of sites that report once per heartbeat.
+const SMOOTHING_SECONDS = 20;
 
 /** Return [seconds before the last sample, rate] for each interval. A total that fell has the rate 0. */
 export function computeRates(times, totals) {
@@ -15,12 +17,27 @@ export function computeRates(times, totals) {
   ]);
 }
 
+/** Replace each rate of `computeRates` with a weighted mean over the preceding `SMOOTHING_SECONDS`. */
+export function smoothRates(rates) {
+  return rates.map(([age], index) => {
+    let weightedSum = 0;
+    let totalWeight = 0;
+    for (let earlier = index; earlier >= 0 && rates[earlier][0] - age < SMOOTHING_SECONDS - 1; earlier--) {
+      const lag = rates[earlier][0] - age + 1;
+      const weight = Math.min(lag, SMOOTHING_SECONDS - lag);
+      weightedSum += weight * rates[earlier][1];
+      totalWeight += weight;
+    }
+    return [age, weightedSum / totalWeight];
+  });
+}
+
 export function drawChart(container, title, times, series, formatRate) {
   const width = container.clientWidth - MARGIN.left - MARGIN.right;
   const height = container.clientHeight - 8 - MARGIN.top - MARGIN.bottom;
   // The tolerance keeps timer drift from selecting the next span.
   const span = TIME_SPANS.find((seconds) => times.at(-1) - times[0] <= seconds * 1.1) ?? TIME_SPANS.at(-1);
-  const rates = series.map((totals) => computeRates(times, totals).filter(([age]) => age <= span));
+  const rates = series.map((totals) => smoothRates(computeRates(times, totals)).filter(([age]) => age <= span));
   const maxRate = roundUpAxis(Math.max(0, ...rates.flat().map(([, rate]) => rate)));
   const createLabel = (text, x, y, anchor) => createSvgElement("text", { x, y, "text-anchor": anchor }, text);
   const plot = createSvgElement("g", { transform: `translate(${MARGIN.left} ${MARGIN.top})` });

@@ -1,7 +1,7 @@
 // The table of sites.
 
 import { createLatestFetcher, ignoreRequestError } from "./api.js";
-import { computeRates, createSparkline } from "./charts.js";
+import { computeRates, createSparkline, smoothRates } from "./charts.js";
 import { createElement, getElement, updateChildren } from "./dom.js";
 import { formatDuration, formatInteger, formatShort } from "./format.js";
 import { Pager } from "./pager.js";
@@ -44,7 +44,7 @@ function createRow(site) {
   const age = site.seconds_since_report;
   const numbers = [
     formatInteger(site.event_count),
-    [formatShort(meanRate), createSparkline(rates)],
+    [formatShort(meanRate), createSparkline(smoothRates(rates))],
     formatInteger(site.rejected_count),
     age === null ? "before restart" : `${formatDuration(Math.round(age))} ago`,
   ];

@@ -157,3 +157,17 @@ async def test_sign_in_over_tls(page, tls_files):
         await expect(page.locator(".variable")).to_have_count(8)
         await page.reload()
         await expect(await run_query(page)).to_contain_text("No events have been reported")
+
+
+async def test_rates_of_a_site_that_reports_every_five_seconds_are_smooth(page, coordinator):
+    await page.goto(coordinator.http_url)
+    [script_url] = await page.locator("script[src]").evaluate_all("scripts => scripts.map(script => script.src)")
+    times = list(range(300))
+    rates = await page.evaluate(
+        """async ([url, times, totals]) => {
+          const { computeRates, smoothRates } = await import(new URL("charts.js", url));
+          return smoothRates(computeRates(times, totals)).map(([, rate]) => rate);
+        }""",
+        [script_url, times, [time // 5.05 * 505 for time in times]],
+    )
+    assert rates[20:] == pytest.approx([100] * 279, rel=0.1)

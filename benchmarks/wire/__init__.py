@@ -1,0 +1,1 @@
+"""IP bytes per event. docs/traffic.md has the method and the results."""
