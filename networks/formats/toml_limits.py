@@ -17,8 +17,9 @@ _SEPARATORS = {"lines": b"\n", "commas": b",", "arrays": b"[", "inline tables": 
 # The parser needs about a kilobyte for each key.
 _MAX_KEYS = MAX_ITEMS // 2
 _KEY = re.compile(rb"\n[ \t]*+\[*+[A-Za-z]")
-# The parser's time and memory are quadratic in the number of a dotted key's parts.
-_DEEP_KEY = re.compile(rb"""\.(?>[ \t]*+(?:[\w-]++|"(?>[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+\.){%d}+""" % MAX_DEPTH)
+# The parser's time and memory are quadratic in the number of a dotted key's parts. Group 1 is a part past the limit.
+_KEY_PART = rb"""[ \t]*+(?:[\w-]++|"(?>[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+_DOTTED_KEY = re.compile(rb"\.(?>%s){3,%d}+(%s)?" % (_KEY_PART, MAX_DEPTH - 1, _KEY_PART))
 _CPD = re.compile(rb"\n[ \t]*+cpd[ \t]*+=(?>[\s0-9.,+\-eE\[\]]++|#[^\n]*+)*+")
 _COMMENT = re.compile(rb"#[^\n]*+")
 _ITEM_ENDS = bytes.maketrans(b"123456789']", b'000000000",')
@@ -36,11 +37,11 @@ def check_toml_limits(data: bytes) -> None:
     for match in _CPD.finditer(data):
         cell_quota.consume(_count_items(_COMMENT.sub(b"", match[0]), b"0"))
     structure = _CPD.sub(b"", data)
-    # A network has at least as many cells as states and arcs.
-    Quota(MAX_CELLS, "number of cells").consume(_count_items(structure, b'"'))
+    # A network has at least as many cells as states and arcs, whose names are strings or numbers.
+    Quota(MAX_CELLS, "number of cells").consume(max(_count_items(structure, b'"'), _count_items(structure, b"0")))
     if any(islice(_KEY.finditer(structure), _MAX_KEYS, None)):
         raise LimitError(f"The number of keys is above the limit of {_MAX_KEYS:,}.")
-    if _DEEP_KEY.search(structure):
+    if any(match[1] for match in _DOTTED_KEY.finditer(structure)):
         raise LimitError(f"The nesting depth of a dotted key is above the limit of {MAX_DEPTH}.")
 
 

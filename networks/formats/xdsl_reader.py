@@ -132,4 +132,5 @@ def _create_noisy_max_table(builder: NetworkBuilder, definition: Definition, nod
             raise create_line_error(line_number, message)
         table = (table[:, None] * cumulative_rows[[start + ranks[code] for code in codes]]).reshape(-1, state_count)
         start += size
-    return np.abs(np.diff(table, axis=1, append=0)).ravel()
+    cells: FloatArray = np.abs(np.diff(table, axis=1, append=0)).ravel()
+    return cells

@@ -47,6 +47,7 @@ def test_default_row_fills_table_within_limit():
         (".net", "potential (a) { data = ", "0 ", MAX_CELLS + 1, "", "number of cells"),
         (".toml", "\ncpd = [", "[0.5, 0.5],\n", MAX_CELLS // 2, "[1]]", "number of cells"),
         (".toml", "states = [", '"x", ', MAX_CELLS, "'x']", "number of cells"),
+        (".toml", "states = [", "7, ", MAX_CELLS, "7]", "number of cells"),
         (".toml", "", "[[a]]\n", MAX_ITEMS, "", "number of keys"),
         (".xmlbif", "<BIF>", "<OUTCOME/>", MAX_CELLS + 1, "", "number of cells"),
         (".toml", "a = ", "[", 1000, "", "nesting depth"),
