@@ -15,7 +15,7 @@ from streambn.counters.allocations import (
 from streambn.counters.coordinator_counter import CoordinatorCounter
 from streambn.counters.decay import DecayingCounter
 from streambn.counters.interfaces import Aggregator
-from streambn.networks.cpds import compute_pseudo_counts
+from streambn.networks.cpds import compute_pseudo_counts, get_row_layout
 from streambn.networks.network import FloatArray, Network
 
 
@@ -35,7 +35,7 @@ class Settings:
         half_life: HalfLife | None = None,
     ) -> None:
         self.network = network
-        self.budgets = compute_budgets(network, allocation, epsilon, delta)
+        self.budgets = compute_budgets(network, allocation, epsilon, delta, has_decay=half_life is not None)
         self.epsilon = float(epsilon)
         self.delta = float(delta)
         self.pseudo_counts = compute_pseudo_counts(network, prior, prior_events, file_cpds)
@@ -44,4 +44,8 @@ class Settings:
     def create_counter(self, tick: int) -> Aggregator:
         """Return a counter without shares. `tick` is the number of the current tick, if there is a half-life."""
         cell_deviations = np.repeat(self.budgets.deviations, np.diff(self.network.cell_offsets))
-        return DecayingCounter(cell_deviations, tick) if self.half_life else CoordinatorCounter(cell_deviations)
+        if self.half_life:
+            return DecayingCounter(cell_deviations, tick)
+        return CoordinatorCounter(
+            cell_deviations, get_row_layout(self.network).lengths if self.budgets.is_per_row else None
+        )

@@ -41,7 +41,9 @@ _FORMULAS: dict[str, Callable[[FloatArray, float], FloatArray]] = {
 ALLOCATION_NAMES = tuple(_FORMULAS)
 
 
-def compute_budgets(network: Network, allocation: Allocation, epsilon: float, delta: float) -> Budgets:
+def compute_budgets(
+    network: Network, allocation: Allocation, epsilon: float, delta: float, *, has_decay: bool = False
+) -> Budgets:
     """Return the allocation's budgets, scaled down if necessary so that the error bound is at most `epsilon`.
 
     >>> network = Network({"rain": ["no", "yes"]})
@@ -62,6 +64,12 @@ def compute_budgets(network: Network, allocation: Allocation, epsilon: float, de
             f"The allocations are {format_names(ALLOCATION_NAMES)}."
         )
 
+    if allocation == "tight" and not has_decay:
+        row_budgets = _scale_budgets(Budgets(network, deviations, delta, is_per_row=True), epsilon)
+        # A state directory of format 1 may hold any levels that budgets per cell allow under the union bound. Budgets
+        # per row include those unless the network is very small.
+        if Budgets(network, row_budgets.deviations / math.sqrt(2), delta).compute_union_bound() >= epsilon:
+            return row_budgets
     return _scale_budgets(Budgets(network, deviations, delta), epsilon)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streambn.counters.dither import BUCKET_WIDTHS, MAX_LEVEL, compute_bucket_positions
 from streambn.counters.interfaces import Grant
 from streambn.counters.readings import Reading
+from streambn.counters.rows import RowBudgets
 from streambn.counters.shares import Share, WeightedCounts
 from streambn.networks.network import FloatArray, IntArray
 
@@ -46,11 +47,13 @@ def read_share(share: Share, cells: IntArray, event_count: int) -> Reading:
 
 
 class CoordinatorCounter:
-    """The `Aggregator` without decay. A report costs time in proportion to its own cells."""
+    """The `Aggregator` without decay. A report costs time in proportion to the CPD rows of its own cells."""
 
-    def __init__(self, cell_deviations: FloatArray) -> None:
+    def __init__(self, cell_deviations: FloatArray, row_lengths: IntArray | None = None) -> None:
+        """With `row_lengths`, the deviations also bound each row, and must be equal within it."""
         cell_count = len(cell_deviations)
         self._budget_factors = 12 * np.square(cell_deviations)
+        self._rows = None if row_lengths is None else RowBudgets(row_lengths, self._budget_factors)
         self._reported_totals = np.zeros(cell_count, np.int64)
         self._corrections = np.zeros(cell_count, np.int64)
         self.variances = np.zeros(cell_count, np.int64)
@@ -98,6 +101,11 @@ class CoordinatorCounter:
         levels = np.maximum(levels, old_levels)
         # A bucket no wider than the increment would be left at the next flush too, so its grant would save nothing.
         (indices,) = ((levels > old_levels) & (BUCKET_WIDTHS[levels] > increments)).nonzero()
+        if indices.size and self._rows:
+            increases = _SQUARED_WIDTHS[levels[indices]] - old_squares[indices]
+            indices = indices[
+                self._rows.review_grants(cells[indices], increases, self._reported_totals, self.variances)
+            ]
         levels = levels[indices]
         if indices.size:
             cells = cells[indices]
@@ -132,7 +140,10 @@ class CoordinatorCounter:
         return compute_floored_estimates(totals, corrections), None
 
     def find_cells_over_budget(self) -> IntArray:
-        return np.flatnonzero(self.variances > self._compute_budgets(slice(None)))
+        is_over_budget = self.variances > self._compute_budgets(slice(None))
+        if self._rows:
+            is_over_budget |= (self.variances > 0) & ~self._rows.check_rows(self._reported_totals, self.variances)
+        return np.flatnonzero(is_over_budget)
 
     def _compute_budgets(self, cells: IntArray | slice) -> IntArray:
         totals = self._reported_totals[cells]
@@ -141,7 +152,11 @@ class CoordinatorCounter:
     def _compute_grant_limits(self, share: Share, cells: IntArray) -> tuple[FloatArray, IntArray]:
         """Return the share's fair bucket widths, and the unspent budgets."""
         budgets = self._compute_budgets(cells)
-        return self._compute_fair_widths(cells, budgets, share.counts[cells]), budgets - self.variances[cells]
+        fair_budgets: IntArray | FloatArray = budgets
+        if self._rows:
+            fair_budgets = budgets * self._rows.fair_fractions[cells]
+            budgets = (budgets * self._rows.max_fractions[cells]).astype(np.int64)
+        return self._compute_fair_widths(cells, fair_budgets, share.counts[cells]), budgets - self.variances[cells]
 
     def _compute_fair_widths(
         self, cells: IntArray, budgets: IntArray | FloatArray, counts: IntArray | FloatArray

@@ -55,7 +55,7 @@ class Aggregator(Protocol):
         """Take a share out of the competition for budget. With `is_exact`, also free the budget that it holds."""
 
     def apply_update(self, share: Share, cells: IntArray, increments: IntArray, new_event_count: int) -> None:
-        """Add the result of `Share.compute_increments` to an open share. `cells` must not repeat."""
+        """Add the result of `Share.compute_increments` to an open share. `cells` must be strictly ascending."""
 
     def grant_levels(self, share: Share, cells: IntArray, increments: IntArray) -> Grant:
         """Raise the levels of the cells just reported, as far as the budgets allow."""

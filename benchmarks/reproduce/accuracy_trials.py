@@ -13,18 +13,25 @@ from streambn.coordinator.settings import Settings
 from streambn.counters.allocations import DEFAULT_EPSILON
 from streambn.model import Model
 from streambn.networks.counting.cell_counter import CellCounter
+from streambn.networks.cpds import get_cpd_rows
 from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import Codes, FloatArray, Network
 from streambn.networks.sampling import Sampler
 from streambn.simulation.cluster import Cluster
 
-PATTERNS = ("uniform", "skewed", "sorted", "membership")
+PATTERNS = ("uniform", "skewed", "sorted", "membership", "swapped")
+# Its worst query has the largest variance that the budgets allow.
+WORST_CASE = "worst-case"
 SITE_COUNT = 8
 FLUSH_SIZE = 50
 
 _MAX_QUERY_COUNT = 500
 _QUERY_SAMPLE_SIZE = 100_000
 _SKEW = 2
+# The cells swap after this part of the stream, so that the rare ones have become dominant at its end.
+_SWAP_DIVISOR = 5
+_WORST_CASE_VARIABLE_COUNT = 8
+_WORST_CASE_ROW = (0.1, 0.9)
 # Flush t changes the membership with probability `_CHANGE_RATE / t`, so each decade has equally many changes.
 _CHANGE_RATE = 3
 
@@ -35,11 +42,13 @@ class ErrorSummary:
 
     Attributes:
         worst_query_failure_count: The most trials in which any one query exceeded epsilon.
+        worst_query_rms_error: The largest root mean square error of any one query.
         bias_standard_error: Computed from the trials' means, because the queries of one trial are correlated.
     """
 
     query_count: int
     worst_query_failure_count: int
+    worst_query_rms_error: float
     bias: float
     bias_standard_error: float
     median_error: float
@@ -73,6 +82,22 @@ class ChangingCluster(Cluster):
             self.open_site(str(rng.choice(closed_names)) if change == "reopen" and closed_names else new_name)
 
 
+def create_worst_case() -> Model:
+    """Return independent binary variables with one rare and one dominant state each."""
+    network = Network({f"v{index}": ["rare", "dominant"] for index in range(_WORST_CASE_VARIABLE_COUNT)})
+    return Model(network, np.tile(_WORST_CASE_ROW, _WORST_CASE_VARIABLE_COUNT))
+
+
+def swap_extreme_cells(truth: Model) -> FloatArray:
+    """Return CPDs in which each row's largest probability has changed places with its smallest positive one."""
+    cpds = truth.cpds.copy()
+    for variable in range(truth.network.variable_count):
+        for row in get_cpd_rows(truth.network, cpds, variable):
+            cells = [row.argmax(), np.where(row > 0, row, np.inf).argmin()]
+            row[cells] = row[cells[::-1]]
+    return cpds
+
+
 def compute_exact_logs(network: Network, events: Codes, queries: Codes) -> FloatArray:
     """Return the log probability of each query under the MLE of `events`, with NumPy alone."""
     logs = np.zeros(len(queries))
@@ -87,19 +112,29 @@ def compute_exact_logs(network: Network, events: Codes, queries: Codes) -> Float
 
 
 def select_queries(truth: Model) -> Codes:
-    """Return distinct complete assignments. Rare ones, which have the largest errors, are as likely as common ones."""
+    """Return all possible assignments of a small network, else a sample's least probable ones and as many others."""
     rng = np.random.default_rng(0)
     assignments = np.unique(Sampler(truth.network, truth.cpds).sample_codes(_QUERY_SAMPLE_SIZE, rng), axis=0)
-    return rng.permutation(assignments)[:_MAX_QUERY_COUNT]
+    if truth.network.variable_count <= _WORST_CASE_VARIABLE_COUNT:
+        assignments = np.array(list(np.ndindex(*truth.network.state_counts)), assignments.dtype)
+    logs = Scorer(truth.network, truth.cpds).compute_log_probabilities(assignments)
+    order = np.argsort(logs)[np.count_nonzero(np.isinf(logs)) :]
+    rng.shuffle(order[_MAX_QUERY_COUNT // 2 :])
+    return assignments[order[:_MAX_QUERY_COUNT]]
 
 
-def run_trial(truth: Model, pattern: str, event_counts: Sequence[int], queries: Codes, seed: int) -> FloatArray:
+def run_trial(
+    truth: Model, settings: Settings, pattern: str, event_counts: Sequence[int], queries: Codes, seed: int
+) -> FloatArray:
     """Return the log errors, with a row per event count. NaN marks a query that both models give probability 0."""
     network, rng = truth.network, np.random.default_rng([seed, *pattern.encode()])
     events = Sampler(network, truth.cpds).sample_codes(event_counts[-1], rng)
     if pattern == "sorted":
         events = events[np.lexsort(events.T)]
-    cluster, counter = ChangingCluster(Settings(network), int(rng.integers(2**63))), CellCounter(network)
+    elif pattern == "swapped":
+        start = len(events) // _SWAP_DIVISOR
+        events[start:] = Sampler(network, swap_extreme_cells(truth)).sample_codes(len(events) - start, rng)
+    cluster, counter = ChangingCluster(settings, int(rng.integers(2**63))), CellCounter(network)
     for index in range(SITE_COUNT):
         cluster.open_site(f"site-{index}")
     shares = np.arange(1.0, SITE_COUNT + 1) ** -_SKEW
@@ -134,6 +169,7 @@ def summarize_errors(errors: FloatArray) -> ErrorSummary:
     return ErrorSummary(
         errors.shape[1],
         int((magnitudes > DEFAULT_EPSILON).sum(axis=0).max()),
+        float(np.sqrt(np.mean(np.nan_to_num(errors) ** 2, axis=0)).max()),
         float(trial_means.mean()),
         float(trial_means.std(ddof=1) / np.sqrt(len(trial_means))),
         *np.nanquantile(magnitudes, [0.5, 0.99, 1]).tolist(),
@@ -145,7 +181,9 @@ def measure_accuracy(
     network_name: str, pattern: str, event_counts: Sequence[int], trial_count: int
 ) -> list[ErrorSummary]:
     """Return a summary for each of the increasing `event_counts`, which must be multiples of `FLUSH_SIZE`."""
-    truth = load_truth(network_name)
-    queries = select_queries(truth)
-    errors = np.stack([run_trial(truth, pattern, event_counts, queries, seed) for seed in range(trial_count)], axis=1)
+    truth = create_worst_case() if network_name == WORST_CASE else load_truth(network_name)
+    settings, queries = Settings(truth.network), select_queries(truth)
+    errors = np.stack(
+        [run_trial(truth, settings, pattern, event_counts, queries, seed) for seed in range(trial_count)], axis=1
+    )
     return [summarize_errors(length_errors) for length_errors in errors]

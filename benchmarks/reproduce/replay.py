@@ -1,7 +1,7 @@
 """The dithered counter at flush size 1, without the cost of one message exchange per event.
 
-When every event is flushed and acknowledged before the next, a cell's reports and grants depend on that cell's
-increments alone. All cells can therefore advance in lockstep, each to its own next report. `CoordinatorCounter`
+When every event is flushed and acknowledged before the next, a CPD row's reports and grants depend on that row's
+increments alone. All rows can therefore advance in lockstep, each to its own next report. `CoordinatorCounter`
 makes every grant and estimate.
 """
 
@@ -11,6 +11,7 @@ from benchmarks.reproduce.streams import IncrementIndex
 from streambn.counters.dither import BUCKET_WIDTHS, compute_bucket_positions
 from streambn.counters.interfaces import Aggregator
 from streambn.counters.shares import Share
+from streambn.networks.cpds import get_row_layout
 from streambn.networks.network import FloatArray
 from streambn.simulation.cluster import Cluster
 from streambn.simulation.scenario import Scenario
@@ -29,6 +30,8 @@ class DitheredReplay:
 
     def __init__(self, scenario: Scenario) -> None:
         registry = open_cluster(scenario).coordinator.registry
+        is_per_row = scenario.create_settings().budgets.is_per_row
+        self._group_lengths = get_row_layout(scenario.truth.network).lengths if is_per_row else None
         self.updates_up = self.updates_down = 0
         self._counter: Aggregator = registry.counter
         self._dithers = np.column_stack([record.share.dithers for record in registry.records.values()]).ravel()
@@ -40,7 +43,7 @@ class DitheredReplay:
 
     def process_block(self, index: IncrementIndex) -> None:
         share = self._share
-        for cells, slots, _ in index.iterate_crossings(self._thresholds):
+        for cells, slots, _ in index.iterate_crossings(self._thresholds, self._group_lengths):
             old_counts, counts, dithers = self._reported_counts[slots], self._thresholds[slots], self._dithers[slots]
             share.counts[cells], share.levels[cells], share.dithers[cells] = old_counts, self._levels[slots], dithers
             increments = counts - old_counts

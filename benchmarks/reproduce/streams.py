@@ -66,25 +66,40 @@ class IncrementIndex:
         counts: IntArray = self._keys.searchsorted((slots << _TIME_BITS) + times, "right") - self._offsets[slots] - 1
         return counts
 
-    def iterate_crossings(self, thresholds: IntArray) -> Iterator[tuple[IntArray, IntArray, IntArray]]:
-        """Yield counters, slots and times: for each counter, the next slot whose count reaches its threshold.
+    def iterate_crossings(
+        self, thresholds: IntArray, group_lengths: IntArray | None = None
+    ) -> Iterator[tuple[IntArray, IntArray, IntArray]]:
+        """Yield counters, slots and times: for each group of counters, the next slot whose count reaches its threshold.
 
-        The caller raises `thresholds[slots]` in place before it resumes the iteration. Each counter sees its
-        crossings in stream order, and different counters advance in lockstep.
+        Groups are consecutive, and by default each counter is one. The caller raises `thresholds[slots]` in place
+        before it resumes. Each group sees its crossings in stream order, and different groups advance in lockstep.
         """
+        counter_count = len(thresholds) // self.site_count
+        lengths = np.ones(counter_count, np.int64) if group_lengths is None else group_lengths
+        starts, columns = np.cumsum(lengths) - lengths, np.arange(lengths.max())
         next_times = np.full(len(thresholds), _NEVER, np.int32)
         times_by_counter = next_times.reshape(-1, self.site_count)
+        # Each counter's next slot, and its time in a table with a row per group.
+        next_slots = np.zeros(counter_count, np.int64)
+        times_by_group = np.full((len(lengths), len(columns)), _NEVER, np.int32)
+        (table_indices,) = (columns < lengths[:, np.newaxis]).ravel().nonzero()
         slots = np.flatnonzero(thresholds <= self.counts)
         counters = np.unique(slots // self.site_count)
+        groups = np.unique(table_indices[counters] // len(columns))
         while True:
             slot_thresholds = thresholds[slots]
             times = self._keys.take(self._offsets[slots] + slot_thresholds, mode="clip") & _NEVER
             next_times[slots] = np.where(slot_thresholds <= self.counts[slots], times, _NEVER)
             slots = counters * self.site_count + times_by_counter.take(counters, axis=0).argmin(axis=1)
-            times = next_times[slots]
+            next_slots[counters] = slots
+            times_by_group.ravel()[table_indices[counters]] = next_times[slots]
+            columns_due = times_by_group.take(groups, axis=0).argmin(axis=1)
+            times = times_by_group[groups, columns_due]
             is_due = times < _NEVER
             if not is_due.all():
-                counters, slots, times = counters[is_due], slots[is_due], times[is_due]
-            if not counters.size:
+                groups, columns_due, times = groups[is_due], columns_due[is_due], times[is_due]
+            if not groups.size:
                 return
+            counters = starts[groups] + columns_due
+            slots = next_slots[counters]
             yield counters, slots, times

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -7,13 +8,14 @@ from benchmarks.reproduce.accuracy_trials import (
     PATTERNS,
     ChangingCluster,
     compute_exact_logs,
+    create_worst_case,
     run_trial,
     select_queries,
     summarize_errors,
+    swap_extreme_cells,
 )
 from streambn import Network, load_model
 from streambn.coordinator.settings import Settings
-from streambn.counters.coordinator_counter import CoordinatorCounter
 
 
 def test_exact_logs_match_a_hand_calculation():
@@ -38,13 +40,18 @@ def test_removal_restarts_the_other_sites_with_exact_counts():
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_trial_separates_a_correct_counter_from_an_overspending_one(pattern, monkeypatch):
+def test_trial_separates_a_correct_counter_from_an_overspending_one(pattern):
     truth = load_model("asia")
-    queries = select_queries(truth)
-    assert 0.001 < np.nanmax(np.abs(run_trial(truth, pattern, [10_000], queries, seed=0))) <= 0.1
-    compute_budgets = CoordinatorCounter._compute_budgets
-    monkeypatch.setattr(CoordinatorCounter, "_compute_budgets", lambda *args: 1000 * compute_budgets(*args))
-    assert np.nanmax(np.abs(run_trial(truth, pattern, [10_000], queries, seed=0))) > 0.1
+    settings, queries = Settings(truth.network), select_queries(truth)
+    assert 0.001 < np.nanmax(np.abs(run_trial(truth, settings, pattern, [10_000], queries, seed=0))) <= 0.1
+    settings.budgets = dataclasses.replace(settings.budgets, deviations=30 * settings.budgets.deviations)
+    assert np.nanmax(np.abs(run_trial(truth, settings, pattern, [10_000], queries, seed=0))) > 0.1
+
+
+def test_worst_case_has_every_query_and_its_swap_reverses_each_row():
+    truth = create_worst_case()
+    assert len(np.unique(select_queries(truth), axis=0)) == 2**8
+    assert swap_extreme_cells(truth).tolist() == truth.cpds[::-1].tolist()
 
 
 def test_summary_counts_failures_per_query_and_skips_unseen_queries():

@@ -12,27 +12,42 @@ def compute_deviations(network, allocation, epsilon, delta):
     return compute_budgets(network, allocation, epsilon, delta).deviations
 
 
-def satisfies_bound(deviations, cell_count, epsilon, delta):
-    """Evaluate the inequality of docs/guarantee.md."""
-    total = sum(deviation**2 for deviation in deviations)
+def compute_bounds(deviations, cell_count, delta, *, is_per_row=False):
+    """Evaluate the moment bound and the union bound of docs/guarantee.md."""
+    total, largest = sum(deviation**2 for deviation in deviations), max(deviations)
     for share in (0.01, 0.1):
         t, u = math.log(2 / ((1 - share) * delta)), math.log(2 * cell_count / (share * delta))
-        m = math.sqrt(2 * u) * max(deviations)
-        remainder = min(u * total, 2 * t * max(deviations) ** 2 + math.log(2) * total)
-        if m <= 0.5 + 1e-12 and math.sqrt(2 * t * 2 * total) + remainder / (1 - m) <= epsilon + 1e-12:
-            return True
-    return False
+        m = math.sqrt(2 * u) * largest
+        remainder = 2 * t * largest**2 + math.log(2) * total if share == 0.01 else u * total
+        yield (
+            math.sqrt(2 * t * (1 if is_per_row else 2) * total) + remainder / (1 - m) if m <= 0.5 + 1e-12 else math.inf
+        )
 
 
 @pytest.mark.parametrize("allocation", ALLOCATION_NAMES)
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 0.01), (1, 0.25), (0.001, 0.5), (0.5, 1e-30)])
 @pytest.mark.parametrize("network", [Network({"a": ["x", "y"]}), "cancer", "alarm"])
-def test_every_allocation_satisfies_the_bound(network, allocation, epsilon, delta):
+@pytest.mark.parametrize("has_decay", [False, True])
+def test_every_allocation_satisfies_the_bound(network, allocation, epsilon, delta, has_decay):
     network = load_network(network)
-    deviations = compute_deviations(network, allocation, epsilon, delta)
-    assert satisfies_bound(deviations, network.cell_count, epsilon, delta)
+    budgets = compute_budgets(network, allocation, epsilon, delta, has_decay=has_decay)
+    bound, larger_bound = (
+        min(compute_bounds(scale * budgets.deviations, network.cell_count, delta, is_per_row=budgets.is_per_row))
+        for scale in (1, 1.0001)
+    )
+    assert budgets.compute_error_bound() == pytest.approx(bound)
+    assert bound <= epsilon + 1e-12
+    assert not (has_decay and budgets.is_per_row)
     if allocation == "tight":
-        assert not satisfies_bound(deviations * 1.0001, network.cell_count, epsilon, delta)
+        assert larger_bound > epsilon
+        # Format 1 stores levels that were granted per cell under the union bound, and they must fit.
+        cell_deviations = 1.0001 * np.sqrt(budgets.row_variances / 2)
+        assert list(compute_bounds(cell_deviations, network.cell_count, delta))[1] > epsilon
+
+
+@pytest.mark.parametrize("name", ["cancer", "asia", "alarm", "hepar2"])
+def test_default_budgets_are_per_row(name):
+    assert compute_budgets(load_network(name), "tight", 0.1, 0.01).is_per_row
 
 
 def test_published_allocations_follow_their_formulas():
@@ -53,7 +68,7 @@ def test_mapping_is_kept_or_scaled_down():
     assert compute_deviations(network, {"B": 0.002, "a": 0}, 0.1, 0.01).tolist() == [0, 0.002]
     scaled = compute_deviations(network, {"a": 0.25, "b": 0.5}, 0.1, 0.01)
     assert scaled[1] == pytest.approx(2 * scaled[0])
-    assert satisfies_bound(scaled, 4, 0.1, 0.01)
+    assert min(compute_bounds(scaled, 4, 0.01)) == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(

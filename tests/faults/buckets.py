@@ -7,7 +7,7 @@ from tests.faults.streams import CELLS, sum_counts
 _MASK = 2**64 - 1
 # The production code computes budgets in floating point.
 _BUDGET_TOLERANCE = 1e-12
-_WEIGHTED_BUDGET_TOLERANCE = 1e-9
+_SUM_TOLERANCE = 1e-9
 
 
 @functools.lru_cache(maxsize=64)
@@ -52,9 +52,24 @@ def find_sites_over_budget(records, ledger, settings):
     rain_deviation, traffic_deviation = settings.budgets.deviations.tolist()
     cell_deviations = 2 * [rain_deviation] + 4 * [traffic_deviation]
     budgets = [12 * (deviation * total) ** 2 for deviation, total in zip(cell_deviations, totals, strict=True)]
-    tolerance = _WEIGHTED_BUDGET_TOLERANCE if settings.half_life else _BUDGET_TOLERANCE
+    tolerance = _SUM_TOLERANCE if settings.half_life else _BUDGET_TOLERANCE
     cells = [cell for cell in CELLS if variances[cell] > budgets[cell] * (1 + tolerance)]
+    if settings.budgets.is_per_row:
+        for start in CELLS[::2]:
+            if _compute_row_load(totals[start : start + 2], variances[start : start + 2]) > (
+                12 * cell_deviations[start] ** 2 * (1 + _SUM_TOLERANCE)
+            ):
+                cells += [start, start + 1]
     return sorted(name for name, site_levels in levels.items() if any(site_levels[cell] for cell in cells))
+
+
+def _compute_row_load(totals, variances):
+    """Return the largest left side of condition (b) in a row of two cells."""
+    row_total = sum(totals) or 1
+    return max(
+        variance * (1 / (total or 1) - 1 / row_total) ** 2 + other_variance / row_total**2
+        for total, variance, other_variance in zip(totals, variances, variances[::-1], strict=True)
+    )
 
 
 def _sum_reported_counts(records, ledger):

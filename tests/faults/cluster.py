@@ -1,5 +1,6 @@
 """A coordinator and its sites on the fake network."""
 
+import dataclasses
 import functools
 
 from streambn.coordinator.settings import Settings
@@ -21,7 +22,11 @@ _MAX_RESTART_DELAYS = [0.1, 2, 2, 10, 40]
 
 @functools.cache
 def _create_settings(allocation, epsilon, half_life):
-    return Settings(NETWORK, allocation, epsilon, DELTA, half_life=half_life)
+    settings = Settings(NETWORK, allocation, epsilon, DELTA, half_life=half_life)
+    if (allocation, epsilon, half_life) == ("tight", 1.0, None):
+        # `tight` has budgets per row only on larger networks.
+        settings.budgets = dataclasses.replace(settings.budgets, is_per_row=True)
+    return settings
 
 
 class Cluster:

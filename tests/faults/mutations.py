@@ -14,6 +14,7 @@ from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.coordinator.ticks import TickScheduler
 from streambn.coordinator.views import ViewBuilder
 from streambn.counters.decay import DecayingCounter
+from streambn.counters.rows import RowBudgets
 from streambn.sites.flush_schedule import FlushSchedule
 from streambn.sites.state_machine import SiteStateMachine
 
@@ -121,6 +122,8 @@ MUTATIONS = {
     "a bound is claimed over budget": Mutation(
         ViewBuilder, "_build_model_view", "share_version == self._checked_share_version", "True"
     ),
+    "grants ignore the row's budget": Mutation(RowBudgets, "review_grants", "<= budget_factors", "< np.inf"),
+    "a bound is claimed over a row's budget": Mutation(RowBudgets, "check_rows", "1 + _LOAD_TOLERANCE", "np.inf"),
     "a removal ends no other epoch": Mutation(Registry, "remove_site", ", *self.get_open_names()", ""),
     "a replacement ends no other epoch": Mutation(
         Registry, "apply_snapshot", "(share.counts < previous.share.counts).any()", "False"

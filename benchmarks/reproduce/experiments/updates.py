@@ -6,9 +6,8 @@ from benchmarks.reproduce.report import Panel, Report, format_event_count
 from benchmarks.reproduce.update_counts import measure_dithered_updates
 from streambn.counters.allocations import ALLOCATION_NAMES
 
-MIN_RATIO = 2.5
+MIN_RATIO = 3.0
 
-_TARGET_EVENT_COUNTS = (50_000, 500_000)
 _REPEATED_EVENT_COUNT = 50_000
 _SEED_COUNT = 3
 
@@ -19,18 +18,22 @@ def report_updates(report: Report) -> None:
     target_ratios = []
     for name, event_counts in EVENT_COUNTS.items():
         updates = {key: [result.updates for result in results] for key, results in measure_dithered_grid(name).items()}
-        fewest_updates = [published.find_fewest_updates(name, count) for count in event_counts]
-        for index, count in enumerate(event_counts):
+        # Only `tight` is cheap enough to run at every length.
+        updates["tight"] += [
+            measure_dithered_updates(name, [count], ["tight"])["tight"][0].updates
+            for count in published.EVENT_COUNTS[len(event_counts) :]
+        ]
+        fewest_updates = [published.find_fewest_updates(name, count) for count in published.EVENT_COUNTS]
+        for index, count in enumerate(published.EVENT_COUNTS):
             ratio = fewest_updates[index] / updates["tight"][index]
-            counts = [updates[allocation][index] for allocation in ALLOCATION_NAMES]
+            counts = [updates[key][index] if index < len(updates[key]) else "-" for key in ALLOCATION_NAMES]
             rows.append([name.upper(), format_event_count(count), *counts, fewest_updates[index], f"{ratio:.2f}"])
-            if name == "alarm" or count in _TARGET_EVENT_COUNTS:
-                target_ratios.append(ratio)
+            target_ratios.append(ratio)
         panels[name.upper()] = {
             "streambn, exact": (event_counts, updates["exact"]),
-            "best published (HYZ counter)": (event_counts, fewest_updates),
+            "best published (HYZ counter)": (published.EVENT_COUNTS, fewest_updates),
             "streambn, nonuniform": (event_counts, updates["nonuniform"]),
-            "streambn, tight": (event_counts, updates["tight"]),
+            "streambn, tight": (published.EVENT_COUNTS, updates["tight"]),
         }
     headings = ["Network", "Events", *(f"`{name}`" for name in ALLOCATION_NAMES), "Best published (HYZ)", "÷ `tight`"]
     report.add_table("Updates, up and down", headings, rows)
