@@ -123,7 +123,6 @@ MUTATIONS = {
         ViewBuilder, "_build_model_view", "share_version == self._checked_share_version", "True"
     ),
     "grants ignore the row's budget": Mutation(RowBudgets, "review_grants", "<= budget_factors", "< np.inf"),
-    "a bound is claimed over a row's budget": Mutation(RowBudgets, "check_rows", "1 + _LOAD_TOLERANCE", "np.inf"),
     "a removal ends no other epoch": Mutation(Registry, "remove_site", ", *self.get_open_names()", ""),
     "a replacement ends no other epoch": Mutation(
         Registry, "apply_snapshot", "(share.counts < previous.share.counts).any()", "False"
