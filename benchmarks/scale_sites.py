@@ -12,16 +12,15 @@ import streambn
 from streambn.events.accumulator import EventAccumulator
 
 BATCH_COUNT = 50
-BATCH_EVENT_COUNT = 100
 TIMEOUT = 120
 
 
-async def run_sites(network: str, endpoint: str, keys: str, interval: float, names: list[str]) -> None:
+async def run_sites(network: str, endpoint: str, keys: str, interval: float, batch_size: int, names: list[str]) -> None:
     model, stop = streambn.load_model(network), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     accumulator = EventAccumulator(model.network)
     # Counting in advance keeps the sites from taking the coordinator's share of a small machine.
-    batches = [accumulator.count_events(model.sample_events(BATCH_EVENT_COUNT)) for _ in range(BATCH_COUNT)]
+    batches = [accumulator.count_events(model.sample_events(batch_size)) for _ in range(BATCH_COUNT)]
     open_counter = itertools.count(1)
 
     async def run_site(name: str) -> int:
@@ -41,4 +40,4 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     # Each site takes four file descriptors.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    asyncio.run(run_sites(*sys.argv[1:4], float(sys.argv[4]), sys.argv[5:]))
+    asyncio.run(run_sites(*sys.argv[1:4], float(sys.argv[4]), int(sys.argv[5]), sys.argv[6:]))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, msgpack
+from msgspec.structs import astuple
 
 from streambn.errors import ProtocolError
 from streambn.limits import MAX_MESSAGE_BYTES, check_limit
@@ -47,7 +48,7 @@ _get_decoder: Callable[[type], msgpack.Decoder[Any]] = functools.cache(msgpack.D
 
 
 def encode_message(message: UpstreamMessage | DownstreamMessage) -> bytes:
-    frame = msgpack.encode(message)
+    frame = msgpack.encode(_list_report_fields(message) if isinstance(message, Report) else message)
     check_limit(len(frame), MAX_MESSAGE_BYTES, "size of a message in bytes")
     return frame
 
@@ -86,6 +87,16 @@ def decode_downstream(frame: bytes) -> DownstreamMessage:
 def decode_result(response: Response, result_type: type[_Decoded]) -> _Decoded:
     result: _Decoded = _decode_frame(_get_decoder(result_type), response.result)
     return result
+
+
+def _list_report_fields(report: Report) -> list[object]:
+    """Leave out trailing defaults, which msgspec writes in an array even with `omit_defaults`."""
+    fields = [Report.__struct_config__.tag, *astuple(report)]
+    for default in reversed(Report.__struct_defaults__):
+        if fields[-1] != default:
+            break
+        fields.pop()
+    return fields
 
 
 def _decode_frame(decoder: msgpack.Decoder[_Decoded], frame: bytes | Raw) -> _Decoded:

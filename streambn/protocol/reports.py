@@ -80,7 +80,7 @@ class Outcome(IntEnum):
     FAILED = 2
 
 
-class Report(Struct, tag=2, frozen=True, array_like=True, omit_defaults=True):
+class Report(Struct, tag=2, frozen=True, array_like=True):
     """The counts that have left their bucket. An epoch's first report starts from 0, so it is a snapshot."""
 
     epoch: Identifier

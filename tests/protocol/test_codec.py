@@ -1,5 +1,6 @@
 import msgpack
 import pytest
+from msgspec.structs import replace
 
 from streambn.errors import ProtocolError
 from streambn.protocol.codec import decode_downstream, decode_upstream, encode_message
@@ -9,7 +10,8 @@ from streambn.protocol.requests import ProbabilityCall, Request
 
 def test_frames_agree_with_an_independent_msgpack_library():
     report = Report(2**62, 3, Outcome.RUNNING, 1000, 0, [4, 0], [1, 2])
-    assert msgpack.unpackb(encode_message(report)) == [2, 2**62, 3, 0, 1000, 0, [4, 0], [1, 2], 0]
+    assert msgpack.unpackb(encode_message(report)) == [2, 2**62, 3, 0, 1000, 0, [4, 0], [1, 2]]
+    assert msgpack.unpackb(encode_message(replace(report, held_file_count=5)))[8:] == [5]
     assert decode_downstream(msgpack.packb([3, 7, 1, [0], [5]])) == Ack(7, 1, [0], [5])
     call = {"method": "probability", "event": {"a": "x"}, "given": {}}
     assert decode_upstream(msgpack.packb([5, 2, 9, call])) == Request(2, 9, ProbabilityCall({"a": "x"}, {}))
