@@ -2,57 +2,36 @@
 
 import math
 import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, timedelta
+from datetime import UTC
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-import numpy as np
-
 from streambn.errors import NameMatchError, ParameterError, format_names, format_suggestion, quote_text
 from streambn.networks.network import MISSING_CODE, Network
-from streambn.networks.timestamps import TIME_FIELD_NAMES, extract_time_field
 from streambn.networks.variable_settings import NO_SETTINGS, TimeField, VariableSettings
+from streambn.tables.timestamps import TIME_FIELD_NAMES, extract_time_field
+from streambn.tables.values import MISSING_TOKENS, NULL_TEXTS, NUMBER, NUMBER_PATTERN, fold_name, format_token
 
-_MISSING_TOKENS = frozenset({"", "nan", "na", "n/a", "null", "none", "?"})
 _BOOLEAN_NUMBERS = {"false": Decimal(0), "true": Decimal(1)}
-_NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,4})?|inf(?:inity)?)"
-_NUMBER_PATTERN = re.compile(_NUMBER)
 # Digits of any script with the marks that locales use in numbers, as in 1,234.5 and 0,5.
 _LOCAL_NUMBER_PATTERN = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,'\u2019\uff0e\s]*+(?:e[+-]?\d++)?")
-_INTERVAL_PATTERN = re.compile(rf"([\[\](])\s*({_NUMBER})\s*[,;]\s*({_NUMBER})\s*([\[\])])")
+_INTERVAL_PATTERN = re.compile(rf"([\[\](])\s*({NUMBER})\s*[,;]\s*({NUMBER})\s*([\[\])])")
 
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-def fold_name(name: str) -> str:
-    """Return the form in which names are compared when case and surrounding spaces are ignored."""
-    return unicodedata.normalize("NFC", name.strip().casefold())
-
-
-def format_token(token: object) -> str:
-    """Return a token's text, which for a duration is the same in Python, NumPy and pandas.
-
-    >>> format_token(np.timedelta64(90, "s"))
-    '0:01:30'
-    """
-    if isinstance(token, np.timedelta64):
-        token = token.astype("timedelta64[us]").item() if not np.isnat(token) else "NaT"
-    return str(timedelta(token.days, token.seconds, token.microseconds) if isinstance(token, timedelta) else token)
-
-
 def _parse_number(folded_text: str) -> Decimal | None:
     # Decimal keeps integers above 2**53 distinct.
-    return Decimal(folded_text) if _NUMBER_PATTERN.fullmatch(folded_text) else None
+    return Decimal(folded_text) if NUMBER_PATTERN.fullmatch(folded_text) else None
 
 
 def _is_local_number(folded_text: str) -> bool:
-    return _LOCAL_NUMBER_PATTERN.fullmatch(folded_text) is not None and not _NUMBER_PATTERN.fullmatch(folded_text)
+    return _LOCAL_NUMBER_PATTERN.fullmatch(folded_text) is not None and not NUMBER_PATTERN.fullmatch(folded_text)
 
 
 def _group_indices(keys: Iterable[_Key]) -> dict[_Key, list[int]]:
@@ -113,12 +92,12 @@ class StateMatcher:
         """
         # A null or a floating-point NaN is missing even if a state is named "None" or "nan".
         text = token if type(token) is str else "" if token is None else format_token(token)
-        if not isinstance(token, str) and text in ("nan", "NaN", "NaT", "<NA>"):
+        if not isinstance(token, str) and text in NULL_TEXTS:
             return self.missing_code
         if text in self.exact_codes:
             return self.exact_codes[text]  # Also with `extract`, so that sampled events can be read back.
         folded_text = fold_name(text)
-        if folded_text in _MISSING_TOKENS and folded_text not in self._codes_by_folded_name:
+        if folded_text in MISSING_TOKENS and folded_text not in self._codes_by_folded_name:
             return self.missing_code
         if self.settings.extract:
             code = self._find_time_state(text, self.settings.extract)
@@ -153,7 +132,7 @@ class StateMatcher:
         if self.match_token(token) == MISSING_CODE:
             return False
         return self._find_state(token) is not None or (
-            self.settings.extract is not None and fold_name(token) not in _MISSING_TOKENS
+            self.settings.extract is not None and fold_name(token) not in MISSING_TOKENS
         )
 
     def _find_state(self, text: str) -> int | None:
@@ -196,7 +175,7 @@ class StateMatcher:
         )
 
     def _match_number(self, folded_text: str) -> list[int]:
-        if not _NUMBER_PATTERN.fullmatch(folded_text):
+        if not NUMBER_PATTERN.fullmatch(folded_text):
             number = _BOOLEAN_NUMBERS.get(folded_text)
             return [] if number is None else self._codes_by_number.get(number, [])
         # Rounding to a float keeps the order, so only a number that rounds to a breakpoint needs all its digits.

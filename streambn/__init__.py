@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from streambn.coordinator.service import Coordinator as Coordinator
     from streambn.errors import StreambnError as StreambnError
     from streambn.estimator import Estimator as Estimator
+    from streambn.learners.loading import load_classifier as load_classifier
     from streambn.learners.model import Classifier as Classifier
-    from streambn.learners.model import load_classifier as load_classifier
     from streambn.learners.training import train_classifier as train_classifier
     from streambn.model import Model as Model
     from streambn.model import load_model as load_model
@@ -43,7 +43,7 @@ _MODULE_BY_NAME = {
     "VariableSettings": "networks.variable_settings",
     "backfill_sources": "backfill.service",
     "learn_network": "network_learning.learning",
-    "load_classifier": "learners.model",
+    "load_classifier": "learners.loading",
     "load_model": "model",
     "load_network": "model",
     "train_classifier": "learners.training",

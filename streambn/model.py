@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     import pyarrow
 
     from streambn.events.inputs import InputEncoder
+    from streambn.events.results import TableBuilder
     from streambn.networks.inference.scoring import Scorer
-    from streambn.tables.output.writers import TableBuilder
 
 _MAX_CACHED_ENCODERS = 8
 
@@ -169,7 +169,7 @@ class Model:
 
     @cached_property
     def _table_builder(self) -> "TableBuilder":
-        from streambn.tables.output.writers import TableBuilder
+        from streambn.events.results import TableBuilder
 
         return TableBuilder(self.network)
 

@@ -10,8 +10,8 @@ from pkgutil import resolve_name
 
 from streambn.errors import LimitError, NetworkError, format_suggestion
 from streambn.limits import MAX_NETWORK_FILE_BYTES, check_limit
-from streambn.networks.formats.output import check_output_path, open_output_file
 from streambn.networks.network import FloatArray, Network
+from streambn.tables.output.files import check_output_path, open_output_file
 
 BUNDLED_NETWORKS = ("cancer", "asia", "alarm", "hepar2", "link", "munin")
 _DATA_DIRECTORY = Path(__file__).parent.parent / "data"

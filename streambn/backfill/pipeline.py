@@ -20,7 +20,7 @@ from streambn.errors import ParameterError, StreambnError
 from streambn.events.batches import CountedBatch, EncodedRows
 from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
-from streambn.events.pipeline import count_rows, validate_sources
+from streambn.events.pipeline import count_rows
 from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Network
 from streambn.storage import unpack_counts
@@ -30,6 +30,7 @@ from streambn.tables.rows import Rows
 from streambn.tables.scheduling import read_files, retain_heap
 from streambn.tables.sources.files import ReadStoppedError
 from streambn.tables.sources.listing import list_file_sizes
+from streambn.tables.sources.validation import validate_sources
 from streambn.tables.tracking.positions import PositionTable
 from streambn.tables.tracking.resumption import Resumer
 

@@ -12,9 +12,8 @@ from itertools import pairwise
 from streambn.backfill.tasks import ByteRange, RowGroups, Span, Task, WholeText, compute_digest
 from streambn.errors import SourceError
 from streambn.events.context import EventContext
-from streambn.tables.parsers import ChunkParser
 from streambn.tables.sources.files import EventFile, FileSource
-from streambn.tables.text_reader import TextReader
+from streambn.tables.text_reader import ChunkParser, TextReader
 from streambn.tables.tracking.positions import Position
 
 _PROBE_SIZE = 2**16
@@ -97,10 +96,10 @@ def _find_boundary(file: EventFile, parser: ChunkParser, encoding: str, offset: 
 
 def _split_parquet(context: EventContext, file: EventFile, skipped_row_count: int, split_size: int) -> Iterator[Task]:
     """Yield runs of row groups that have about `split_size` values."""
-    from streambn.events.parquet_rows import read_parquet_metadata
+    from streambn.tables.parquet import ParquetReader
 
     with file.open_arrow_file() as arrow_file:
-        metadata = read_parquet_metadata(arrow_file, file.name)
+        metadata = ParquetReader(arrow_file, file.name).metadata
     size = file.get_version().size
     footer = max(0, size - max(_PARQUET_FOOTER_SIZE, metadata.serialized_size + 8)), size
 

@@ -16,10 +16,10 @@ from streambn.backfill.service import count_on_cluster
 from streambn.cli.common.options import add_json_option
 from streambn.cli.common.output import draw_progress_bar
 from streambn.cli.site import add_site_options, report_outcome, run_reading_phase
-from streambn.events.pipeline import check_sources
 from streambn.sites.checkpoint import get_default_state_directory
 from streambn.sites.service import Site
 from streambn.tables.read_options import ReadOptions
+from streambn.tables.sources.validation import check_sources
 
 logger = logging.getLogger(__name__)
 

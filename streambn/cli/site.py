@@ -16,11 +16,11 @@ from streambn.cli.common.options import (
 from streambn.cli.common.output import format_count, print_json
 from streambn.cli.common.running import run_service, run_until_signal
 from streambn.errors import ProtocolError, SourceError
-from streambn.events.pipeline import check_sources
 from streambn.sites.checkpoint import get_default_state_directory, has_checkpoint
 from streambn.sites.service import DEFAULT_CLOSE_TIMEOUT, Site
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources.listing import classify_sources
+from streambn.tables.sources.validation import check_sources
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from streambn.errors import EventError, format_names, format_suggestion, quote_text
 from streambn.networks.network import Network
-from streambn.networks.states import fold_name
+from streambn.tables.values import fold_name
 
 ABSENT = object()
 

@@ -1,7 +1,6 @@
 """Conversion of every input that the Python API accepts as events to state codes."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -14,11 +13,12 @@ import numpy as np
 from streambn.errors import EventError, ParameterError
 from streambn.events.batches import group_rows
 from streambn.events.encoder import MISSING_VALUE_ADVICE, DictEncoder, EventEncoder
-from streambn.events.in_memory import EncodedTable, RecordBatchEncoder, encode_data_frame
 from streambn.events.nested_dicts import MAPPING_TYPES
+from streambn.events.table_encoding import EncodedTable, RecordBatchEncoder, encode_data_frame
 from streambn.networks.counting.cell_counter import validate_codes
 from streambn.networks.counting.code_columns import select_chunk_event_count
 from streambn.networks.network import MISSING_CODE, Codes
+from streambn.tables.in_memory import is_arrow_stream, is_pandas
 from streambn.tables.read_options import ReadOptions
 
 
@@ -48,16 +48,15 @@ class InputEncoder:
             yield codes
 
     def _encode_input(self, events: Any) -> Iterable[Codes]:
-        pandas = sys.modules.get("pandas")
         if isinstance(events, str | os.PathLike):
             return self._encode_paths([events])
         if isinstance(events, Mapping):
             if self._allows_absent_keys:
                 return self._encode_dicts([events])
             return [self._encoder.unpack_codes(self._encoder.encode_event(events))]
-        if pandas and isinstance(events, pandas.DataFrame):
+        if is_pandas(events, "DataFrame"):
             return [_get_valid_codes(encode_data_frame(self._encoder, events), 0)]
-        if hasattr(events, "__arrow_c_stream__") and (hasattr(events, "schema") or not isinstance(events, Iterable)):
+        if is_arrow_stream(events):
             return self._encode_arrow_stream(events)
         if isinstance(events, list | tuple) and events and all(isinstance(item, str | os.PathLike) for item in events):
             return self._encode_paths(events)

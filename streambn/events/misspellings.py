@@ -8,7 +8,7 @@ from typing import Any
 from streambn.errors import quote_text
 from streambn.events.column_names import ColumnMatcher
 from streambn.events.nested_dicts import MAPPING_TYPES
-from streambn.networks.states import fold_name
+from streambn.tables.values import fold_name
 
 # Two swapped letters in a name of four have this similarity.
 _MIN_SIMILARITY = 0.75

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from streambn.errors import NameMatchError
 from streambn.events.encoder import INVALID_CODE, EventEncoder
 from streambn.networks.network import Codes, IntArray
+from streambn.tables.csv.decimal_commas import replace_decimal_comma
 from streambn.tables.csv.formulas import unescape_formula
+from streambn.tables.csv.lines import PADDING_SIZE
 from streambn.tables.csv.tokenizer import unquote_field
 
-WORD_SIZE = 8
+WORD_SIZE = PADDING_SIZE
 
 _PROBE_COUNT = 8
 _MAX_KEY_SIZE = 128
@@ -31,7 +33,8 @@ _MASK_BY_SIZE = np.array([2 ** (8 * size) - 1 for size in range(WORD_SIZE + 1)],
 class TokenTable:
     """Caches the results of `StateMatcher.match_token`. Not thread-safe."""
 
-    def __init__(self, encoder: EventEncoder) -> None:
+    def __init__(self, encoder: EventEncoder, has_decimal_commas: bool) -> None:
+        self._has_decimal_commas = has_decimal_commas
         network = encoder.network
         self._state_matchers = encoder.name_matcher.state_matchers
         self._dtype = encoder.dtype
@@ -100,6 +103,8 @@ class TokenTable:
             token = unquote_field(token)
         if (unescaped_token := unescape_formula(token)) in matcher.exact_codes:
             token = unescaped_token
+        elif self._has_decimal_commas and "," in token and token.strip() not in matcher.exact_codes:
+            token = replace_decimal_comma(token)
         try:
             result = matcher.match_token(token)
         except NameMatchError as error:

@@ -5,25 +5,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streambn.errors import ParameterError, StreambnError
+from streambn.errors import ParameterError
 from streambn.extras import import_extra
 from streambn.learners.errors import ModelFileError
-from streambn.learners.registry import get_learner_type
+from streambn.learners.report import TrainingReport
 from streambn.learners.schema.conversion import convert_labels, convert_table
 from streambn.learners.schema.definition import Schema
 from streambn.learners.schema.encoding import TableEncoder
 from streambn.learners.schema.fragment import Features
-from streambn.networks.formats.output import open_output_file
 from streambn.networks.network import MISSING_CODE, FloatArray, IntArray
-
-if TYPE_CHECKING:
-    from streambn.learners.training import TrainingReport
+from streambn.tables.output.files import open_output_file
 
 FORMAT_NAME = "streambn-classifier"
 FORMAT_VERSION = 1
@@ -32,12 +29,12 @@ _Parameters = TypeVar("_Parameters", bound=msgspec.Struct)
 _MAX_BATCH_CELLS = 2**18
 
 
-class _FileHeader(msgspec.Struct):
+class FileHeader(msgspec.Struct):
     format: str
     version: int
 
 
-class _ModelFile(_FileHeader, forbid_unknown_fields=True):
+class ModelFile(FileHeader, forbid_unknown_fields=True):
     algorithm: str
     schema: Schema
     parameters: msgspec.Raw
@@ -82,7 +79,7 @@ class Classifier(ABC, Generic[_Parameters]):
     @cached_property
     def classes_(self) -> NDArray[Any]:
         """The classes, in the order of the columns of `predict_proba`."""
-        return _convert_classes(self.schema)
+        return convert_classes(self.schema)
 
     @cached_property
     def encoder(self) -> TableEncoder:
@@ -109,7 +106,7 @@ class Classifier(ABC, Generic[_Parameters]):
     def encode_json(self) -> bytes:
         """Return the content of the model file."""
         parameters = msgspec.Raw(msgspec.json.encode(self.parameters, enc_hook=lambda array: array.tolist()))
-        content = _ModelFile(FORMAT_NAME, FORMAT_VERSION, self.algorithm, self.schema, parameters)
+        content = ModelFile(FORMAT_NAME, FORMAT_VERSION, self.algorithm, self.schema, parameters)
         return msgspec.json.encode(content) + b"\n"
 
     def split_features(self, features: Features) -> Iterator[tuple[slice, Features]]:
@@ -142,43 +139,8 @@ class ProbabilisticClassifier(Classifier[_Parameters]):
         return np.concatenate([np.empty((0, self.schema.class_count)), *batches])
 
 
-def load_classifier(path: str | os.PathLike[str]) -> Classifier[Any]:
-    """Read and validate a model file, or raise `ModelFileError`."""
-    try:
-        content = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
-    except OSError as error:
-        raise ModelFileError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        header = msgspec.json.decode(content, type=_FileHeader)
-        if (header.format, header.version) != (FORMAT_NAME, FORMAT_VERSION):
-            raise ValueError(
-                f"it has version {header.version} of the format {header.format!r}, and this release reads version "
-                f"{FORMAT_VERSION} of {FORMAT_NAME!r}"
-            )
-        file = msgspec.json.decode(content, type=_ModelFile)
-        _convert_classes(file.schema)
-        model_type = get_learner_type(file.algorithm).model_type
-        parameters = msgspec.json.decode(file.parameters, type=model_type.parameters_type, dec_hook=_decode_array)
-        return model_type(file.schema, parameters)
-    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
-        if isinstance(error, StreambnError) and not isinstance(error, ParameterError):
-            raise
-        raise ModelFileError(f"{path} is not a valid classifier model: {str(error).rstrip('.')}.") from None
-
-
-def _convert_classes(schema: Schema) -> NDArray[Any]:
+def convert_classes(schema: Schema) -> NDArray[Any]:
     if schema.class_type == "boolean":
         return np.array([name.lower() == "true" for name in schema.classes])
     dtype = {"text": object, "integer": np.int64, "float": np.float64}[schema.class_type]
     return np.array(schema.classes, dtype=dtype)
-
-
-def _decode_array(annotation: Any, nested_lists: object) -> NDArray[Any]:
-    dtype = np.dtype(get_args(get_args(annotation)[1])[0])
-    array = np.array(nested_lists)
-    if not isinstance(nested_lists, list) or (array.size and array.dtype.kind not in "biuf"):
-        raise ValueError("Expected an array of numbers")
-    converted = array.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(array, converted):
-        raise ValueError(f"Expected an array of {dtype}")
-    return converted

@@ -1,110 +1,72 @@
-"""The output of `classifier predict`, computed in bounded batches, with one row for each valid or invalid input row."""
+"""The output of `classifier predict`, computed in bounded batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streambn.errors import SourceError
 from streambn.learners.model import Classifier, ProbabilisticClassifier
-from streambn.learners.schema.table_files import Batch
-from streambn.networks.network import MISSING_CODE, IntArray
+from streambn.learners.schema.conversion import convert_rows
+from streambn.learners.schema.raw_columns import create_null_column
+from streambn.learners.schema.raw_table import Table
+from streambn.networks.network import MISSING_CODE
 from streambn.tables.arrays import create_dictionary_array, create_number_array, create_string_array
-from streambn.tables.csv.tokenizer import unquote_field
-from streambn.tables.output.text_writer import JSON_FIELD_METADATA, format_json
+from streambn.tables.column_registry import ColumnRegistry
+from streambn.tables.output.results import ResultBuilder
+from streambn.tables.raw_reader import RawReader, RawRows
+from streambn.tables.read_options import ReadOptions
 
 RESULT_NAMES = "prediction", "probability"
 
 
-class PredictionBuilder:
-    """Builds tables of the kept columns, `prediction`, `probability` if the model has one, and `error`.
-
-    `correct_count` of the `labelled_count` valid rows with a value in the target column are predicted correctly.
-    """
+class PredictionBuilder(ResultBuilder):
+    """`correct_count` of the `labelled_count` valid rows with a value in the target column are predicted correctly."""
 
     def __init__(self, model: Classifier[Any], kept_names: Sequence[str], output_format: str) -> None:
-        self.row_count = self.error_count = self.labelled_count = self.correct_count = 0
-        self.first_error: str | None = None
+        super().__init__(kept_names, output_format)
+        self.labelled_count = self.correct_count = 0
         self._model = model
-        self._kept_names = list(dict.fromkeys(kept_names))
-        self._output_format = output_format
-        self._classes = create_string_array(model.schema.classes)
 
-    def iterate_tables(self, batches: Iterable[Batch]) -> Iterator[pa.Table]:
-        """Yield at least one table for the batches of `iterate_batches`. All have the same schema."""
-        schema = None
-        for batch in batches:
-            table = batch.table
-            # Only the last batch shows which keys no object has.
-            if not table.has_optional_columns or not (table.row_count or batch.rejections):
-                self._model.encoder.check_columns(table)
-                for name in self._kept_names if table.columns else ():
-                    table.require_name(name)
-            if schema is None or table.row_count or batch.rejections:
-                result = self._build_table(batch)
-                schema = schema or result.schema
-                try:
-                    yield result.cast(schema) if result.schema != schema else result
-                except pa.ArrowException as error:
-                    raise SourceError(f"The files of {table.source} differ in a kept column's type: {error}") from None
+    def iterate_tables(self, source: str, options: ReadOptions) -> Iterator[pa.Table]:
+        """Yield at least one table. All have the same schema."""
+        registry, has_objects = ColumnRegistry(), False
+        for rows in RawReader(options, registry).read_paths([source], skips_copies=False):
+            table, has_objects = convert_rows(registry, rows), has_objects or rows.has_optional_columns
+            if not rows.has_optional_columns:
+                self._check_columns(table)
+            yield self._predict_rows(rows, table)
+        # Only the end shows which keys no object has.
+        columns = dict.fromkeys(registry.names, create_null_column(0))
+        table = Table({**columns}, 0, source, has_optional_columns=has_objects, problems=registry.problems)
+        self._check_columns(table)
+        if not self.row_count:
+            yield self._predict_rows(RawRows(np.empty(0, np.int64), []), table)
 
-    def _build_table(self, batch: Batch) -> pa.Table:
-        model, table = self._model, batch.table
-        features, value_errors = model.encoder.encode_features(table)
-        is_valid = np.ones(table.row_count, np.bool_)
-        is_valid[list(value_errors)] = False
-        labels, probabilities = np.zeros(table.row_count, np.int64), np.zeros(table.row_count)
-        for rows, part in model.split_features(features):
-            labels[rows] = model.predict_labels(part)
+    def _check_columns(self, table: Table) -> None:
+        self._model.encoder.check_columns(table)
+        for name in self.kept_names if table.columns else ():
+            table.require_name(name)
+
+    def _predict_rows(self, rows: RawRows, table: Table) -> pa.Table:
+        model = self._model
+        features, reasons = model.encoder.encode_features(table)
+        predictions, probabilities = np.zeros(table.row_count, np.int32), np.zeros(table.row_count)
+        for span, part in model.split_features(features):
+            predictions[span] = model.predict_labels(part)
             if isinstance(model, ProbabilisticClassifier):
-                probabilities[rows] = model.compute_probabilities(part)[np.arange(part.row_count), labels[rows]]
-        self._count_correct_rows(batch, labels, is_valid)
-
-        columns = {name: self._convert_kept_column(batch, name) for name in self._kept_names}
-        columns["prediction"] = create_dictionary_array(labels.astype(np.int32), self._classes, is_valid)
+                probabilities[span] = model.compute_probabilities(part)[np.arange(part.row_count), predictions[span]]
+        if (target := table.find_name(model.schema.target)) is not None:
+            labels, is_labelled = model.encoder.encode_labels(table.columns[target])
+            is_labelled[list(reasons)] = False
+            self.labelled_count += int(is_labelled.sum())
+            self.correct_count += int(((labels == predictions) & (labels != MISSING_CODE) & is_labelled).sum())
+        results = {"prediction": create_dictionary_array(predictions, create_string_array(model.schema.classes))}
         if isinstance(model, ProbabilisticClassifier):
-            columns["probability"] = create_number_array(probabilities, is_valid)
-        # An invalid row has no index in `table`, and gets a null in every column.
-        indices = np.insert(np.arange(table.row_count), [index for index, _ in batch.rejections], -1)
-        if batch.rejections:
-            index_array = create_number_array(indices, indices >= 0)
-            columns = {name: array.take(index_array) for name, array in columns.items()}
-        errors = dict(zip(np.flatnonzero(indices < 0).tolist(), (str(row) for _, row in batch.rejections), strict=True))
-        output_rows = np.flatnonzero(indices >= 0)
-        for row, reason in value_errors.items():
-            errors[output_rows.item(row)] = (
-                f"{table.source}, row {self.row_count + output_rows.item(row) + 1}: {reason}"
-            )
-        columns["error"] = self._record_errors(errors, len(indices))
-        metadata = dict.fromkeys(self._kept_names if self._output_format == "jsonl" else (), JSON_FIELD_METADATA)
-        schema = pa.schema([pa.field(name, array.type, metadata=metadata.get(name)) for name, array in columns.items()])
-        return pa.Table.from_arrays(list(columns.values()), schema=schema)
-
-    def _count_correct_rows(self, batch: Batch, predictions: IntArray, is_valid: np.ndarray) -> None:
-        if (name := batch.table.find_name(self._model.schema.target)) is not None:
-            labels, is_labelled = self._model.encoder.encode_labels(batch.table.columns[name])
-            self.labelled_count += int((is_labelled & is_valid).sum())
-            self.correct_count += int(((labels == predictions) & (labels != MISSING_CODE) & is_valid).sum())
-
-    def _record_errors(self, errors: dict[int, str], row_count: int) -> pa.Array:
-        self.row_count += row_count
-        self.error_count += len(errors)
-        if errors and self.first_error is None:
-            self.first_error = errors[min(errors)]
-        indices = np.zeros(row_count, np.int32)
-        indices[list(errors)] = np.arange(len(errors))
-        is_error = np.isin(np.arange(row_count), list(errors))
-        return create_string_array([*errors.values(), ""]).take(create_number_array(indices, is_error))
-
-    def _convert_kept_column(self, batch: Batch, name: str) -> pa.Array:
-        values = batch.raw_columns.get(batch.table.find_name(name) or "", [None] * batch.table.row_count)
-        if isinstance(values, list) and not batch.table.has_optional_columns:
-            values = [unquote_field(field) if field and '"' in field else field for field in values]
-        if isinstance(values, pa.Array):
-            if self._output_format == "parquet":
-                return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-            values = values.to_pylist()
-        if self._output_format == "jsonl":
-            return create_string_array(list(map(format_json, values)))
-        return create_string_array([value if value is None else str(value) for value in values])
+            results["probability"] = create_number_array(probabilities)
+        own_names = {name: table.find_name(name) for name in self.kept_names}
+        rows.kept_columns = {
+            name: rows.kept_columns[own] for name, own in own_names.items() if own in rows.kept_columns
+        }
+        errors = {row: f"{rows.source}, line {rows.lines[row]}: {reason}" for row, reason in reasons.items()}
+        return self.build_table([rows], results, errors)

@@ -25,8 +25,8 @@ from streambn.learners.schema.raw_columns import TextColumn, create_null_column
 from streambn.learners.schema.raw_table import Table
 from streambn.learners.schema.statistics import MAX_ROW_COUNT
 from streambn.limits import check_limit
-from streambn.network_learning.columns import is_listed
-from streambn.networks.states import fold_name
+from streambn.tables.column_registry import is_listed
+from streambn.tables.values import fold_name
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from typing import Any
 
-from msgspec import Struct
-
 from streambn.errors import ParameterError
 from streambn.learners.agreement.driver import agree_schema
 from streambn.learners.in_process import InProcessChannel
@@ -13,28 +11,9 @@ from streambn.learners.learner import Learner
 from streambn.learners.model import Classifier
 from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.registry import create_learner
+from streambn.learners.report import TrainingReport
 from streambn.learners.schema.conversion import add_labels, convert_table
 from streambn.learners.table_options import DEFAULT_BINS, TableOptions
-
-
-class TrainingReport(Struct, frozen=True):
-    """The cost of a run, beside that of shipping the data: `row_count` rows, stored in `data_bytes` bytes.
-
-    `skipped_row_count` counts rows that are invalid or have no label, `left_out` gives the reason for each column that
-    is not used, and `details` has the learner's own figures.
-    """
-
-    algorithm: str
-    worker_count: int
-    round_count: int
-    bytes_up: int
-    bytes_down: int
-    rows_sent: int
-    row_count: int
-    data_bytes: int
-    skipped_row_count: int
-    left_out: dict[str, str]
-    details: dict[str, Any]
 
 
 def run_training(rounds: Rounds, learner: Learner[Any], table_options: TableOptions) -> Classifier[Any]:

@@ -1,6 +1,6 @@
 """A network learned from a sample, with the notes that explain it to the person who edits it."""
 
-import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,21 +10,19 @@ from msgspec import structs
 
 from streambn.errors import EventError, NetworkError, ParameterError, quote_text
 from streambn.limits import MAX_VARIABLES, check_limit
-from streambn.network_learning.columns import Column, is_listed
-from streambn.network_learning.kinds import ColumnKind, classify_column, describe_absent_hour, find_ambiguous_number
-from streambn.network_learning.learning_options import LearnOptions
+from streambn.network_learning.learning_options import DEFAULT_MAX_STATES, MAX_STATE_LENGTH, LearnOptions
 from streambn.network_learning.sample import Sample
-from streambn.network_learning.tokens import count_values
 from streambn.network_learning.variables import Variable, create_variables
 from streambn.networks.counting.code_columns import select_integer_dtype
-from streambn.networks.formats.output import check_output_path, open_output_file
 from streambn.networks.formats.toml import format_toml
 from streambn.networks.network import Codes, Network
-from streambn.networks.states import fold_name
 from streambn.networks.structure_learning import learn_arcs, select_structure
 from streambn.networks.variable_settings import VariableSettings
-
-logger = logging.getLogger(__name__)
+from streambn.tables.column_kinds import ColumnKind, infer_kind, summarize_values
+from streambn.tables.column_registry import is_listed
+from streambn.tables.output.files import check_output_path, open_output_file
+from streambn.tables.timestamps import is_timestamp
+from streambn.tables.values import count_values, fold_name
 
 # The reader of network files limits the size of a block of comments.
 _MAX_LISTED_OMISSIONS = 500
@@ -68,18 +66,21 @@ def describe_omissions(omissions: dict[str, str]) -> list[str]:
     return lines if len(lines) == len(omissions) else [*lines, f"Left out {len(omissions) - len(lines):,} more."]
 
 
-def create_draft(sample: Sample, options: LearnOptions) -> Draft:
-    """Learn a network from `sample`, which this empties."""
-    row_count, sampled_row_count = sample.reservoir.offered_count, len(sample.reservoir)
-    columns = sample.column_index.columns
-    sample.column_index.finish_columns()
-    if not row_count:
+def create_draft(sample: Sample, options: LearnOptions, unobserved: Sequence[str]) -> Draft:
+    """Learn a network from `sample`."""
+    targets = [] if options.target is None else [options.target]
+    sample.check_names([*options.include, *options.exclude, *options.categorical, *unobserved])
+    if not sample.row_count:
         raise EventError("The input has no rows.")
-    target_index = sample.column_index.find_target()
-    target = None if target_index is None else columns[target_index].name
-    collector = _VariableCollector(options, row_count, target, columns)
-    for column, tokens in zip(columns, sample.reservoir.drain_columns(len(columns)), strict=True):
-        collector.add_column(column, tokens)
+    sample.check_names(targets)
+    row_count, sampled_row_count, registry = sample.row_count, sample.compact_rows(), sample.registry
+    target = options.target
+    if targets and target not in registry.names:
+        target = next((name for name in registry.names if fold_name(name) == fold_name(targets[0])), target)
+    optional_names = registry.mark_absent_columns(unobserved)
+    collector = _VariableCollector(sample, options, target)
+    for name in registry.names:
+        collector.add_column(name, name in optional_names)
     names = list(collector.states)
     if target is not None and collector.target_index is None:
         reason = collector.omissions.get(target, "it holds timestamps or objects")
@@ -101,7 +102,7 @@ def create_draft(sample: Sample, options: LearnOptions) -> Draft:
 class _VariableCollector:
     """Turns columns into variables one at a time, keeping only their state codes."""
 
-    def __init__(self, options: LearnOptions, row_count: int, target: str | None, columns: list[Column]) -> None:
+    def __init__(self, sample: Sample, options: LearnOptions, target: str | None) -> None:
         self.states: dict[str, list[str]] = {}
         self.settings: dict[str, VariableSettings] = {}
         self.codes: list[Codes] = []
@@ -109,41 +110,41 @@ class _VariableCollector:
         self.omissions: dict[str, str] = {}
         self.target_index: int | None = None
         self._options = options
-        self._row_count = row_count
+        self._sample = sample
         self._target = target
-        self._folded_names = {fold_name(column.name) for column in columns}
-        self._object_names = {column.name.rpartition(".")[0] for column in columns}
+        self._folded_names = set(map(fold_name, sample.registry.names))
+        self._object_names = {name.rpartition(".")[0] for name in sample.registry.nested_names}
 
-    def add_column(self, column: Column, tokens: list[str]) -> None:
-        name, options = column.name, self._options
-        values = count_values(tokens, has_gaps=column.is_optional_key)
-        if column.has_collections and name in self._object_names and not values.values:
+    def add_column(self, name: str, is_optional: bool) -> None:
+        options, registry = self._options, self._sample.registry
+        if (problem := registry.problems.get(name)) and name not in self._object_names:
+            self.omissions[name] = problem
             return
-        problem = "it holds lists or objects" if column.has_collections else column.problem
+        indices, tokens, token_counts = self._sample.factorize_column(name)
+        token_counts.update({"": 0} if is_optional else {})
+        values = count_values(token_counts)
         if problem or not values.values:
-            self.omissions[name] = problem or "it has no value in the sample"
+            # An object whose fields are columns is reported only if it is a scalar in some row.
+            if not problem or any(not token.startswith("{") for token in values.values):
+                self.omissions[name] = problem or "it has no value in the sample"
             return
-        is_requested = name == self._target or fold_name(name) in map(fold_name, options.include)
         kind = ColumnKind.CATEGORIES
         if not is_listed(name, options.categorical):
-            verdict = classify_column(name, values, options, self._row_count)
-            if verdict.objection and not is_requested:
-                self.omissions[name] = verdict.objection
+            counts = [count for value, count in values.value_counts.items() if len(str(value)) <= MAX_STATE_LENGTH]
+            counts = sorted(counts, reverse=True)[: max(options.max_states, DEFAULT_MAX_STATES)]
+            kind, reason = infer_kind(summarize_values(name, values, self._sample.row_count, counts))
+            if reason and name != self._target and fold_name(name) not in map(fold_name, options.include):
+                self.omissions[name] = reason
                 return
-            kind = verdict.kind
-        if kind is ColumnKind.TIMESTAMPS and (reason := describe_absent_hour(values)):
-            self.omissions[self._reserve_name(name, "hour")] = reason
-        if column.has_semicolon_source and (number := find_ambiguous_number(values)):
-            logger.warning(
-                "The numbers in %s are ambiguous: %s is read as a decimal fraction. "
-                "If the period separates thousands, remove it from the data.",
-                quote_text(name),
-                quote_text(number),
+        dates = [token for token in values.values if kind is ColumnKind.TIMESTAMPS and not is_timestamp(token, True)]
+        if 0 < len(dates) < len(values.values):
+            self.omissions[self._reserve_name(name, "hour")] = (
+                f"the value {quote_text(dates[0])} is a date without a time"
             )
         for variable in create_variables(name, values, kind, options):
             extract = variable.settings.extract
             variable_name = name
-            if extract or column.is_nested:
+            if extract or name in registry.nested_names:
                 variable_name = self._reserve_name(name, extract)
                 variable.settings = structs.replace(variable.settings, column=name)
             if name == self._target and not extract:
@@ -152,7 +153,7 @@ class _VariableCollector:
             if extract and len(observed_states) == 1:
                 self.omissions[variable_name] = f"the sample has only one {extract}, {observed_states.pop()}"
             else:
-                self._add_variable(variable_name, variable, tokens)
+                self._add_variable(variable_name, variable, indices, tokens)
 
     def _reserve_name(self, column_name: str, extract: str | None) -> str:
         name = column_name.replace(".", "_") + (f"_{extract}" if extract else "")
@@ -161,9 +162,9 @@ class _VariableCollector:
         self._folded_names.add(fold_name(name))
         return name
 
-    def _add_variable(self, name: str, variable: Variable, tokens: list[str]) -> None:
+    def _add_variable(self, name: str, variable: Variable, indices: Codes, tokens: list[str]) -> None:
         self.states[name], self.settings[name] = variable.states, variable.settings
         dtype = select_integer_dtype(len(variable.states))
-        self.codes.append(np.fromiter(map(variable.codes.__getitem__, tokens), dtype, len(tokens)))
+        self.codes.append(np.fromiter(map(variable.codes.__getitem__, tokens), dtype, len(tokens))[indices])
         if variable.comment:
             self.comments[name] = variable.comment

@@ -2,20 +2,19 @@
 
 import logging
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
 from pathlib import Path
 from typing import Any
 
-from streambn.errors import EventError, ParameterError
-from streambn.network_learning.blocks import iterate_array_blocks
+from streambn.errors import ParameterError
 from streambn.network_learning.draft import Draft, check_draft_path, create_draft, describe_omissions
 from streambn.network_learning.learning_options import DEFAULT_BINS, DEFAULT_MAX_STATES, LearnOptions
 from streambn.network_learning.sample import Sample
-from streambn.network_learning.sources import read_sources
 from streambn.networks.network import Network
 from streambn.networks.structure_learning import select_structure
+from streambn.tables.in_memory import is_arrow_stream
+from streambn.tables.raw_reader import RawReader, RawRows
 from streambn.tables.read_options import ReadOptions
 
 logger = logging.getLogger(__name__)
@@ -38,6 +37,7 @@ def learn_network(
     unobserved: Iterable[str] = (),
     format: str | None = None,
     encoding: str = "utf-8",
+    duplicates: str | None = None,
 ) -> Network:
     """Learn variables, states and arcs from a sample of `events`. Columns that are left out are logged as warnings.
 
@@ -57,6 +57,7 @@ def learn_network(
         unobserved: Columns to keep although some sources lack them.
         format: The format of event files, if their extension does not give it.
         encoding: The text encoding of event files.
+        duplicates: "count" or "skip", for a file that repeats another. By default such a file is an error.
 
     >>> network = learn_network([{"rain": "no", "road": "dry"}, {"rain": "yes", "road": "wet"}] * 10)
     >>> network.states["rain"], network.parents["road"]
@@ -74,7 +75,7 @@ def learn_network(
         sample_size=sample_size,
         seed=seed,
     )
-    read_options = ReadOptions(format, encoding, _list_names(unobserved))
+    read_options = ReadOptions(format, encoding, _list_names(unobserved), duplicates=duplicates)
     draft = learn_draft(events, options, read_options, None if output is None else Path(output))
     for line in describe_omissions(draft.omissions):
         logger.warning("%s", line)
@@ -86,9 +87,10 @@ def learn_draft(events: object, options: LearnOptions, read_options: ReadOptions
     select_structure(options.structure, options.target is not None)
     if output is not None:
         check_draft_path(output)
-    sample = Sample(options, read_options.unobserved)
-    _sample_events(sample, events, read_options)
-    draft = create_draft(sample, options)
+    sample = Sample(options)
+    for rows in _read_events(RawReader(read_options, sample.registry), events):
+        sample.add_rows(rows)
+    draft = create_draft(sample, options, read_options.unobserved)
     if output is not None:
         draft.write_toml(output)
     return draft
@@ -98,25 +100,10 @@ def _list_names(names: Iterable[object] | str) -> tuple[str, ...]:
     return tuple(map(str, names if isinstance(names, Iterable) and not isinstance(names, str) else [names]))
 
 
-def _sample_events(sample: Sample, events: Any, options: ReadOptions) -> None:
+def _read_events(reader: RawReader, events: Any) -> Iterator[RawRows]:
     items = events if isinstance(events, list | tuple) else [events]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
-        sample.add_blocks(read_sources(sample.column_index, list(map(os.fsdecode, items)), options))
-    elif "pandas" in sys.modules and isinstance(events, sys.modules["pandas"].DataFrame):
-        sample.add_data_frame(events)
-    elif hasattr(events, "__arrow_c_stream__") and (hasattr(events, "schema") or not isinstance(events, Iterable)):
-        import pyarrow
-
-        batches = pyarrow.RecordBatchReader.from_stream(events)
-        sample.add_blocks(iterate_array_blocks(sample.column_index, "the table", batches))
-    elif isinstance(events, Iterable) and not isinstance(events, Mapping | bytes | IOBase):
-        sample.add_objects("the events", _check_dicts(events))
-    else:
-        raise ParameterError(f"events must be paths, a table or an iterable of dicts, not {type(events).__name__}.")
-
-
-def _check_dicts(events: Iterable[object]) -> Iterator[Mapping[Any, object]]:
-    for index, event in enumerate(events):
-        if not isinstance(event, Mapping):
-            raise EventError(f"Event {index} must be a dict of columns and values, not {type(event).__name__}.")
-        yield event
+        return reader.read_paths(list(map(os.fsdecode, items)))
+    if is_arrow_stream(events) or (isinstance(events, Iterable) and not isinstance(events, Mapping | bytes | IOBase)):
+        return reader.read_table(events, "the table")
+    raise ParameterError(f"events must be paths, a table or an iterable of dicts, not {type(events).__name__}.")

@@ -9,6 +9,8 @@ from streambn.networks.variable_settings import VariableSettings, validate_setti
 DEFAULT_SAMPLE_SIZE = 100_000
 DEFAULT_MAX_STATES = 32
 DEFAULT_BINS = 8
+# Longer tokens are truncated in the sample, and never become states.
+MAX_STATE_LENGTH = 256
 
 
 @dataclass(frozen=True)

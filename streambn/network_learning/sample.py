@@ -1,89 +1,107 @@
-"""The sample that a network is learned from, fed with the rows of any number of sources."""
+"""A uniform random sample of rows, in memory that does not depend on how many rows are offered."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from collections import Counter
 from typing import Any
 
-from streambn.network_learning.blocks import (
-    Block,
-    CsvBlock,
-    Layout,
-    ObjectBlock,
-    is_collection,
-    iterate_object_blocks,
-    select_block_row_count,
-)
-from streambn.network_learning.columns import ColumnIndex
-from streambn.network_learning.learning_options import DEFAULT_SAMPLE_SIZE, LearnOptions
-from streambn.network_learning.reservoir import Reservoir
-from streambn.network_learning.tables import get_array_rows, get_frame_rows
-from streambn.network_learning.tokens import MAX_STATE_LENGTH, format_token
-from streambn.tables.csv.tokenizer import unquote_field
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+
+from streambn.errors import ParameterError, format_names, format_suggestion, quote_text
+from streambn.network_learning.learning_options import DEFAULT_SAMPLE_SIZE, MAX_STATE_LENGTH, LearnOptions
+from streambn.networks.network import Codes, FloatArray
+from streambn.tables.arrays import create_dictionary_array, create_number_array, create_string_array
+from streambn.tables.column_registry import ColumnRegistry, is_listed
+from streambn.tables.in_memory import factorize_values
+from streambn.tables.raw_reader import RawRows
+from streambn.tables.values import fold_name
 
 _MAX_DEFAULT_SAMPLE_VALUES = 2**24
+_MAX_UNSELECTED_NAMES = 10_000
 
 
 class Sample:
-    """The columns of the sources, and a random subset of their rows as tokens."""
+    """Gives each row a random key, and keeps the text of the rows with the highest keys.
 
-    def __init__(self, options: LearnOptions, unobserved: Collection[str] = ()) -> None:
-        self.column_index = ColumnIndex(options, unobserved)
-        self.reservoir = Reservoir(options.seed)
-        self._sample_size = options.sample_size
+    The sample depends on the seed, the number of rows and the final capacity, but not on how rows are batched.
+    """
 
-    def add_blocks(self, blocks: Iterable[Block]) -> None:
-        """Offer the rows of `blocks`. Only those that enter the sample are converted to tokens."""
-        for block in blocks:
-            self._offer_rows(block.row_count, partial(self._get_block_rows, block))
+    def __init__(self, options: LearnOptions) -> None:
+        self.registry = ColumnRegistry(self._select_column)
+        self.row_count = 0
+        self._options = options
+        self._unselected_names: set[str] = set()
+        self._generator = np.random.default_rng(options.seed)
+        self._batches: list[pa.Table] = []
+        self._keys: list[FloatArray] = []
+        self._kept_count, self._min_key = 0, 0.0
 
-    def add_objects(self, source: str, objects: Iterable[Mapping[Any, object]]) -> None:
-        self.add_blocks(iterate_object_blocks(self.column_index, source, objects))
+    def add_rows(self, rows: RawRows) -> None:
+        """Offer the valid rows. Only those that enter the sample are converted to text."""
+        keys = self._generator.random(len(rows.lines))
+        self.row_count += len(keys)
+        if len(indices := rows.find_valid_rows()[keys >= self._min_key]):
+            columns = {name: self._format_values(name, rows.select_column(name, indices)) for name in rows.kept_columns}
+            self._batches.append(pa.table(columns | {"": pa.nulls(len(indices))}))
+            self._keys.append(keys[keys >= self._min_key])
+            self._kept_count += len(indices)
+            if 2 * self._kept_count > 3 * self._get_capacity():
+                self.compact_rows()
 
-    def add_data_frame(self, frame: Any) -> None:
-        """Offer the rows of a pandas DataFrame. A column of dicts gives dotted paths."""
-        names = tuple(map(str, frame.columns))
-        step = select_block_row_count(len(names))
-        slices = (frame.iloc[start : start + step] for start in range(0, len(frame), step))
-        if any(isinstance(value, dict) for _, series in frame.items() if series.dtype == object for value in series):
-            rows = (row for part in slices for row in get_frame_rows(part, list(range(len(part)))))
-            self.add_objects("the table", (dict(zip(names, row, strict=True)) for row in rows))
-            return
-        layout = self.column_index.register_names(names)
-        for part in slices:
-            self._offer_rows(len(part), partial(_get_frame_rows, layout, part))
+    def compact_rows(self) -> int:
+        """Drop the rows that exceed the capacity, and return the number of the others."""
+        keys = np.concatenate(self._keys)
+        if len(keys) > (capacity := self._get_capacity()):
+            self._min_key = np.partition(keys, -capacity)[-capacity]
+        indices = np.flatnonzero(keys >= self._min_key)
+        table = pa.concat_tables(self._batches, promote_options="default").take(create_number_array(indices))
+        self._batches, self._keys, self._kept_count = [table], [keys[indices]], len(indices)
+        return len(indices)
 
-    def _get_block_rows(self, block: Block, indices: list[int]) -> Iterable[tuple[Layout, Iterable[object]]]:
-        if isinstance(block, ObjectBlock):
-            return (block.rows[index] for index in indices)
-        if isinstance(block, CsvBlock):
-            size = len(block.layout)
-            rows = (block.fields[index * size : (index + 1) * size] for index in indices)
-            return ((block.layout, map(unquote_field, row) if '"' in "".join(row) else row) for row in rows)
-        columns = [None if index is None else self.column_index.columns[index] for index in block.layout]
-        return ((block.layout, values) for values in get_array_rows(columns, block.arrays, indices))
+    def factorize_column(self, name: str) -> tuple[Codes, list[str], Counter[str]]:
+        """Return a column of the compacted sample as indices, with -1 for a null, tokens, and the tokens' counts."""
+        [table] = self._batches
+        cells = table[name].combine_chunks() if name in table.column_names else pa.nulls(len(table), pa.string())
+        indices, tokens, _ = factorize_values(cells)
+        tokens = [
+            token if len(token) <= MAX_STATE_LENGTH else token.strip()[: MAX_STATE_LENGTH + 1] for token in tokens
+        ]
+        tokens += [""] * bool(cells.null_count)
+        counts: Counter[str] = Counter()
+        for token, count in zip(tokens, np.bincount(indices % len(tokens)).tolist(), strict=True):
+            counts[token] = counts.get(token, 0) + count
+        return indices, tokens, counts
 
-    def _offer_rows(
-        self, row_count: int, get_rows: Callable[[list[int]], Iterable[tuple[Layout, Iterable[object]]]]
-    ) -> None:
-        column_count = max(1, len(self.column_index.columns))
-        capacity = self._sample_size or min(DEFAULT_SAMPLE_SIZE, _MAX_DEFAULT_SAMPLE_VALUES // column_count)
-        self.reservoir.offer_rows(
-            row_count, capacity, lambda indices: (self._format_row(*row) for row in get_rows(indices))
-        )
+    def check_names(self, listed_names: list[str]) -> None:
+        """Raise `ParameterError` if one of `listed_names` names no column."""
+        names = [*self.registry.names, *sorted(self._unselected_names)]
+        for listed_name in listed_names:
+            if not any(is_listed(name, [listed_name]) for name in names):
+                advice = format_suggestion(listed_name, names) or f" The columns are {format_names(names)}."
+                raise ParameterError(f"There is no column {quote_text(listed_name)}.{advice}")
 
-    def _format_row(self, layout: Layout, values: Iterable[object]) -> list[str]:
-        tokens = [""] * len(self.column_index.columns)
-        for index, value in zip(layout, values, strict=True):
-            if index is None:
-                continue
-            if type(value) is str and len(value) <= MAX_STATE_LENGTH and value.isascii():
-                tokens[index] = value
-            elif is_collection(value):
-                self.column_index.columns[index].has_collections = True
-            else:
-                tokens[index] = format_token(value)
-        return tokens
+    def _get_capacity(self) -> int:
+        max_row_count = _MAX_DEFAULT_SAMPLE_VALUES // max(1, len(self.registry.names))
+        return self._options.sample_size or min(DEFAULT_SAMPLE_SIZE, max_row_count)
 
+    def _select_column(self, name: str) -> bool:
+        options = self._options
+        is_included = not options.include or is_listed(name, options.include)
+        if (is_included and not is_listed(name, options.exclude)) or fold_name(name) == fold_name(options.target or ""):
+            return True
+        # The keys of an excluded object may be unbounded in number, so most of them are not kept.
+        if len(self._unselected_names) < _MAX_UNSELECTED_NAMES or name in (*options.exclude, *options.categorical):
+            self._unselected_names.add(name)
+        return False
 
-def _get_frame_rows(layout: Layout, frame: Any, indices: list[int]) -> Iterable[tuple[Layout, Iterable[object]]]:
-    return ((layout, values) for values in get_frame_rows(frame, indices))
+    def _format_values(self, name: str, values: Any) -> pa.Array:
+        if getattr(values, "type", None) != pa.string():
+            try:
+                indices, tokens, _ = factorize_values(values)
+            except ValueError as error:
+                self.registry.problems.setdefault(name, str(error))
+                return pa.nulls(len(values), pa.string())
+            values = create_dictionary_array(indices, create_string_array(tokens), indices >= 0).dictionary_decode()
+        if values.nbytes > MAX_STATE_LENGTH * len(values):
+            return pa.compute.utf8_slice_codeunits(pa.compute.utf8_trim_whitespace(values), 0, MAX_STATE_LENGTH + 1)
+        return values

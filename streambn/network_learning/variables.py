@@ -10,12 +10,12 @@ import numpy as np
 
 from streambn.errors import NameMatchError
 from streambn.network_learning.bins import compute_edges, format_intervals
-from streambn.network_learning.kinds import ColumnKind, find_invalid_timestamp
-from streambn.network_learning.learning_options import LearnOptions
-from streambn.network_learning.tokens import MAX_STATE_LENGTH, ColumnValues, Value
-from streambn.networks.states import StateMatcher, fold_name
-from streambn.networks.timestamps import TIME_FIELD_NAMES
+from streambn.network_learning.learning_options import MAX_STATE_LENGTH, LearnOptions
+from streambn.networks.states import StateMatcher
 from streambn.networks.variable_settings import TIME_FIELDS, TimeField, VariableSettings
+from streambn.tables.column_kinds import ColumnKind
+from streambn.tables.timestamps import TIME_FIELD_NAMES, is_timestamp
+from streambn.tables.values import ColumnValues, ValueKey, fold_name
 
 _CALENDAR_RANGES = {"hour": range(24), "day": range(1, 32), "month": range(1, 13)}
 _HOUR_NAMES = list(map(str, _CALENDAR_RANGES["hour"]))
@@ -36,13 +36,16 @@ class Variable:
 def create_variables(name: str, column: ColumnValues, kind: ColumnKind, options: LearnOptions) -> list[Variable]:
     """Return the time features of a timestamp column, or the one variable of any other column."""
     if kind is ColumnKind.TIMESTAMPS:
-        has_hours = find_invalid_timestamp(column.values, has_hour=True) is None
+        has_hours = all(is_timestamp(token, has_hour=True) for token in column.values)
         return [
             _create_variable(name, column, TIME_FIELD_NAMES.get(field, _HOUR_NAMES), field, options.timezone)
             for field in TIME_FIELDS
             if has_hours or field != "hour"
         ]
-    if kind is ColumnKind.MEASUREMENTS:
+    numbers = column.numbers if kind is ColumnKind.NUMBERS else []
+    # Integers with few values, most of them repeated, get a state each.
+    is_varied = len(numbers) > options.max_states or 2 * len(numbers) > column.value_counts.total()
+    if len(numbers) > options.bins and (is_varied or any(number != number.to_integral_value() for number in numbers)):
         return [_create_binned_variable(name, column, options)]
     # A table with separate calendar columns soon has values that a short sample lacks.
     cycle = _CALENDAR_RANGES.get(fold_name(name), ())
@@ -83,13 +86,13 @@ def _create_binned_variable(name: str, column: ColumnValues, options: LearnOptio
     return _create_variable(name, column, states, known_codes=codes)
 
 
-def _select_states(column: ColumnValues, values: Collection[Value], max_states: int) -> list[str]:
+def _select_states(column: ColumnValues, values: Collection[ValueKey], max_states: int) -> list[str]:
     """Return the usual spelling of each of the most frequent `values`: numbers in order, then text alphabetically."""
     candidates = (value for value in values if len(str(value)) <= MAX_STATE_LENGTH)
     selected = heapq.nsmallest(
         max_states, candidates, lambda value: (-column.value_counts[value], _get_sort_key(value))
     )
-    tokens_by_value: dict[Value, list[str]] = {value: [] for value in sorted(selected, key=_get_sort_key)}
+    tokens_by_value: dict[ValueKey, list[str]] = {value: [] for value in sorted(selected, key=_get_sort_key)}
     for token, value in column.values.items():
         if value in tokens_by_value:
             tokens_by_value[value].append(token)
@@ -100,7 +103,7 @@ def _select_states(column: ColumnValues, values: Collection[Value], max_states: 
     return states
 
 
-def _get_sort_key(value: Value) -> tuple[bool, Value, Value]:
+def _get_sort_key(value: ValueKey) -> tuple[bool, ValueKey, ValueKey]:
     """Pad the numbers inside text, so that "5-9" precedes "10-14"."""
     if isinstance(value, str):
         return True, _DIGITS.sub(lambda match: match[0].zfill(20), value), value

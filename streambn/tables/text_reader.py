@@ -1,23 +1,17 @@
 """Cutting of a text source into chunks of whole records."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 from xxhash import xxh3_64
 
 from streambn.errors import SourceError
-from streambn.events.batches import EncodedRows
-from streambn.events.csv_header import HeaderFinder
-from streambn.events.csv_parser import CsvParser
-from streambn.events.encoder import EventEncoder
-from streambn.events.json_parser import JsonParser
-from streambn.events.token_table import TokenTable
 from streambn.limits import MAX_RECORD_BYTES
-from streambn.tables.parsers import ChunkParser
+from streambn.tables.csv.header import Header, HeaderFinder
+from streambn.tables.csv.parser import CsvParser
+from streambn.tables.json_lines import JsonParser
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import RejectedRow, Rows
 from streambn.tables.sources.files import RewrittenFileError
@@ -26,29 +20,34 @@ from streambn.tables.tracking.positions import Cursor, Position
 
 logger = logging.getLogger(__name__)
 
+ChunkParser: TypeAlias = CsvParser[Any] | JsonParser
+
 _SHOWN_RECORD_SIZE = 1024
 
 
-@dataclass
-class ReadContext:
-    """What the readers of one run share."""
+class ReadContext(ABC):
+    """What the readers of one run share: the options, and the conversion of records to one subclass of `Rows`."""
 
-    encoder: EventEncoder
-    options: ReadOptions
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
 
-    @cached_property
-    def token_table(self) -> TokenTable:
-        return TokenTable(self.encoder)
+    @abstractmethod
+    def create_header_finder(self, source: str, text_format: str | None) -> HeaderFinder: ...
 
-    def create_json_parser(self, source: str) -> JsonParser:
-        return JsonParser(self.encoder, source)
+    @abstractmethod
+    def create_csv_parser(self, source: str, header: Header) -> CsvParser[Any]: ...
 
+    @abstractmethod
+    def create_json_parser(self, source: str) -> JsonParser: ...
+
+    @abstractmethod
+    def create_rejected_rows(self, row: RejectedRow) -> Rows: ...
+
+    @abstractmethod
     def read_parquet_rows(
         self, file: Any, source: str, skipped_row_count: int = 0, row_groups: range | None = None
     ) -> Iterator[Rows]:
-        from streambn.events.parquet_rows import read_parquet_rows
-
-        return read_parquet_rows(self.encoder, file, source, skipped_row_count, row_groups)
+        """Yield the rows of `row_groups`, or of all, that are not among the first `skipped_row_count` of the file."""
 
 
 class TextReader:
@@ -78,7 +77,8 @@ class TextReader:
         self._cursor = cursor
         self._start = start
         self._checks_keys = start is None and parser is None
-        self._header_finder = HeaderFinder(context.encoder, name, prefers_tab=text_format == "tsv")
+        self._header_finder = context.create_header_finder(name, text_format)
+        self._searched_size = 0
         self.parser = parser
         self._byte_count = 0
         self.line_count = 0
@@ -94,9 +94,7 @@ class TextReader:
     @property
     def has_all_variables(self) -> bool:
         """Whether the header, or the JSON keys so far, cover the required variables."""
-        if isinstance(self.parser, JsonParser):
-            return not self.parser.dict_encoder.unseen_variables
-        return self.parser is not None
+        return self.parser.has_required_keys if isinstance(self.parser, JsonParser) else self.parser is not None
 
     @property
     def has_uncounted_line(self) -> bool:
@@ -142,7 +140,7 @@ class TextReader:
 
     def abandon_source(self) -> Iterator[Rows]:
         """Yield the buffered rows of a source that cannot be read again."""
-        yield from self._parse_lines(b"", is_final=True)
+        yield from self._parse_lines(b"", is_final=self.parser is not None)
         if self._partial_line.strip():
             yield self._reject_line(self._partial_line, "Reading stopped before the end of this line.")
 
@@ -152,14 +150,14 @@ class TextReader:
         else:
             yield from self._parse_lines(b"", is_final=True)
         if problem := self._describe_absent_variables():
-            if self.parser is None or not self._context.options.follow:
+            if not self._context.options.follow:
                 raise SourceError(problem)
         elif self.parser is None and self.warns_if_empty:
             logger.warning("%s is empty.", self._name)
 
     def _describe_absent_variables(self) -> str | None:
         if self.parser is None:
-            return str(self._header_finder.create_error()) if self._header_finder.titles else None
+            return self._header_finder.describe_absent_header()
         if isinstance(self.parser, JsonParser) and self._checks_keys:
             reason = self.parser.describe_absent_keys()
             return reason and f"{self._name}: {reason}"
@@ -186,7 +184,7 @@ class TextReader:
         if self.parser is None:
             if not self._starts_json_lines(text.decode(errors="replace")):
                 raise SourceError(f"{self._name}, line {self.line_count + 1}: {reason}")
-            self._set_parser(JsonParser(self._context.encoder, self._name))
+            self._set_parser(self._context.create_json_parser(self._name))
         rows = self._reject_line(text[:_SHOWN_RECORD_SIZE], reason)
         if self._is_discarding_line or (self._start and self._byte_count < self._start.byte_count):
             rows.rejected_rows.clear()
@@ -201,7 +199,7 @@ class TextReader:
         """Parse whole lines. Unless `is_terminated`, the last line break is not the source's own."""
         lines, self._pending_lines = self._pending_lines + lines, b""
         if self.parser is None:
-            lines = self._read_header(lines, is_terminated)
+            lines = self._read_header(lines, is_final, is_terminated)
         if self._start and lines:
             lines = yield from self._skip_counted_lines(lines, self._start, is_terminated)
         while self.parser and lines:
@@ -220,25 +218,34 @@ class TextReader:
     def _is_last_record_event(rows: Rows) -> bool:
         return len(rows.lines) > 0 and all(row.line < rows.lines[-1] for row in rows.rejected_rows)
 
-    def _read_header(self, lines: bytes, is_terminated: bool) -> bytes:
-        """Consume lines until the parser is known, and return the remaining ones."""
-        context, finder = self._context, self._header_finder
-        start = 0
-        while self.parser is None and start < len(lines):
-            end = lines.index(b"\n", start)
-            text = lines[start:end].decode()
-            if self._starts_json_lines(text):
-                self._set_parser(JsonParser(context.encoder, self._name))
-                break
-            self._consume_bytes(lines[start : end + is_terminated], 1)
-            start = end + 1
-            if text and (header := finder.add_line(text, self.line_count)):
-                self._set_parser(CsvParser(context.encoder, context.token_table, self._name, header, finder.titles))
-        return lines[start:]
+    def _read_header(self, lines: bytes, is_final: bool, is_terminated: bool) -> bytes:
+        """Return the lines below the header once it is known. Until then, they all stay pending."""
+        finder, header = self._header_finder, None
+        if not self._searched_size:
+            blank_size = lines.rfind(b"\n", 0, len(lines) - len(lines.lstrip()) - (not is_terminated)) + 1
+            self._consume_bytes(lines[:blank_size], lines.count(b"\n", 0, blank_size))
+            lines = lines[blank_size:]
+            if self._starts_json_lines(lines.partition(b"\n")[0].decode()):
+                self._set_parser(self._context.create_json_parser(self._name))
+                return lines
+        line = self.line_count + lines.count(b"\n", 0, self._searched_size)
+        while header is None and self._searched_size < len(lines):
+            start, self._searched_size = self._searched_size, lines.index(b"\n", self._searched_size) + 1
+            header = finder.add_line(lines[start : self._searched_size - 1].decode(), line := line + 1)
+        if header is None and (is_final or len(lines) > MAX_RECORD_BYTES):
+            header = finder.finish_search()
+        if header is None:
+            self._pending_lines = lines
+            return b""
+        line_count = header.line - self.line_count
+        remaining_lines = lines.split(b"\n", line_count)[-1]
+        self._consume_bytes(lines[: -(len(remaining_lines) or not is_terminated) or None], line_count)
+        self._set_parser(self._context.create_csv_parser(self._name, header))
+        return remaining_lines
 
     def _starts_json_lines(self, line: str) -> bool:
         if self._format is None:
-            return not self._header_finder.titles and line.lstrip().startswith("{")
+            return line.lstrip().startswith("{")
         return self._format == "jsonl" and bool(line.strip())
 
     def _set_parser(self, parser: ChunkParser) -> None:
@@ -285,4 +292,4 @@ class TextReader:
 
     def _reject_line(self, record: bytes | bytearray, reason: str) -> Rows:
         rejected_row = RejectedRow(self._name, self.line_count + 1, record.decode(errors="replace"), reason)
-        return EncodedRows(np.empty(0, dtype=np.int64), [rejected_row], codes=self._context.encoder.unpack_codes(b""))
+        return self._context.create_rejected_rows(rejected_row)

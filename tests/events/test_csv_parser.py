@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streambn.errors import SourceError
-from streambn.events import csv_parser
 from streambn.networks.network import Network
 from streambn.tables import text_reader
+from streambn.tables.csv import lines
 from streambn.tables.sources import text
 from tests.events.reference import HEADER, NETWORK, Store, count_reference, draw_events, format_rows
 
@@ -72,10 +72,8 @@ def test_malformed_text_gives_one_result_for_every_chunk_size(seed):
     content = "rain,traffic,delay,note\n" + "".join(rng.choices(pieces, k=40))
     stores = [read_text(content, chunk_size) for chunk_size in (2, 31, 10_000)]
     # With every line declared irregular, the parser handles each of them without its vectorised path.
-    locate_fields = csv_parser.locate_fields
-    with mock.patch.object(
-        csv_parser, "locate_fields", lambda *arguments: (*locate_fields(*arguments)[:2], slice(None))
-    ):
+    locate_fields = lines.locate_fields
+    with mock.patch.object(lines, "locate_fields", lambda *arguments: (*locate_fields(*arguments)[:2], slice(None))):
         stores.append(read_text(content))
     results = [
         (s.event_count, s.counts.tolist(), [(r.line, r.record, r.reason) for r in s.rejected_rows]) for s in stores

@@ -13,8 +13,8 @@ import pyarrow.parquet
 import pytest
 
 from streambn.errors import ParameterError, SourceError
-from streambn.events.pipeline import check_sources
 from streambn.tables.read_options import ReadOptions
+from streambn.tables.sources.validation import check_sources
 from tests.events.reference import HEADER, BackgroundReader, Store, draw_events, format_rows
 
 EVENTS = draw_events(random.Random(1), 20_000)

@@ -229,12 +229,6 @@ def test_dominant_other_state_is_reported_once(event_count, warning_count, caplo
     assert len(caplog.messages) == caplog.text.count("'a' has its `other` state 'rest'") == 2 * warning_count
 
 
-def test_hive_partition_key_is_named(tmp_path):
-    (tmp_path / "b=y").mkdir()
-    with pytest.raises(SourceError, match="'b=y', and Hive partition keys are not read"):
-        count_events(write_parquet([{"a": "x"}], tmp_path / "b=y"), LENIENT_NETWORK)
-
-
 @pytest.mark.parametrize("extension", ["csv", "jsonl", "parquet"])
 def test_sampled_events_are_read_back(extension, tmp_path):
     pseudo_counts = compute_pseudo_counts(NETWORK, 1, 0, None)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from streambn.learners.model import load_classifier
+from streambn.learners.loading import load_classifier
 from streambn.learners.training import train_classifier
 from tests.processes import TIMEOUT, wait_until
 
@@ -86,7 +86,7 @@ def test_predict_writes_a_row_for_each_input_row(workspace, model_path):
     output = list(csv.DictReader((workspace.directory / "out.csv").read_text().splitlines()))
     expected = [("a,1", "yes"), ("b", "no"), ("c", ""), ("", ""), ("'=e", "no"), ("f", "no")]
     assert [(row["id"], row["prediction"]) for row in output] == expected
-    assert "row 3: The column 'Wind' is numeric" in output[2]["error"]
+    assert "line 4: The column 'Wind' is numeric" in output[2]["error"]
     assert "line 5: The row has 2 fields" in output[3]["error"]
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from streambn.learners.errors import ModelFileError, SchemaError
-from streambn.learners.model import load_classifier
+from streambn.learners.loading import load_classifier
 from streambn.learners.training import train_classifier
 
 TABLE = {"sky": ["sun", "rain", None, "sun", "rain"], "wind": [0.1, 5.0, 2.5, 7.0, None], "y": [1, 0, 0, 0, 0]}

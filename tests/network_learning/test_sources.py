@@ -9,7 +9,10 @@ import pytest
 
 from streambn import Estimator, learn_network, load_network
 from streambn.errors import LimitError, ParameterError, SourceError, StreambnError
-from streambn.network_learning.reservoir import Reservoir
+from streambn.network_learning.learning_options import LearnOptions
+from streambn.network_learning.sample import Sample
+from streambn.tables.raw_reader import RawReader
+from streambn.tables.read_options import ReadOptions
 
 ROWS = [
     {"city": ["Köln", "Rio, RJ", 'a "b"\nc'][index % 3], "size": index % 3 + index % 47 / 8, "code": index % 4 or None}
@@ -104,18 +107,6 @@ def test_key_that_one_json_source_lacks_has_a_missing_state(tmp_path):
     assert learn_network(tmp_path).variables == ("a",)
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-def test_partition_key_is_reported_unless_the_files_have_it(is_stored, tmp_path, caplog):
-    for rain in ("no", "yes"):
-        (tmp_path / f"rain={rain}").mkdir()
-        table = pyarrow.table({"a": [1, 2]} | ({"rain": [rain] * 2} if is_stored else {}))
-        pyarrow.parquet.write_table(table, tmp_path / f"rain={rain}" / "0.parquet")
-    assert learn_network(tmp_path, exclude="rain").variables == ("a",)
-    assert not caplog.messages
-    assert ("rain" in learn_network(tmp_path).variables) == is_stored
-    assert ("Left out 'rain': it is a partition key" in caplog.text) != is_stored
-
-
 @pytest.mark.parametrize(
     ("name", "template", "line"),
     [("a.jsonl", '{"a": 1}\n{"a": "%s"}\n{"a": 2}', 2), ("a.csv", "a\n1\n2\n%s", 4)],
@@ -123,7 +114,7 @@ def test_partition_key_is_reported_unless_the_files_have_it(is_stored, tmp_path,
 def test_oversized_record_is_skipped(name, template, line, tmp_path, caplog):
     (tmp_path / name).write_text(template % ("x" * (2**24 + 1)))
     assert learn_network(tmp_path / name).states == {"a": ("1", "2", "(other)")}
-    assert f"1 in all. The first is {tmp_path / name}, line {line}: The line exceeds" in caplog.text
+    assert f"1 in all. The first is {tmp_path / name}, line {line}: The line is longer" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -144,10 +135,12 @@ def test_binary_column_is_left_out(caplog):
 def test_sample_of_sorted_rows_is_uniform_and_independent_of_batches():
     samples = []
     for batch_size in (100, 20_000):
-        reservoir = Reservoir(seed=0)
-        for start in range(0, 20_000, batch_size):
-            reservoir.offer_rows(batch_size, 1000, lambda rows, start=start: ([str(start + row)] for row in rows))
-        samples += reservoir.drain_columns(1)
+        sample = Sample(LearnOptions(sample_size=1000))
+        batches = pyarrow.table({"a": range(20_000)}).to_reader(batch_size)
+        for rows in RawReader(ReadOptions(), sample.registry).read_table(batches, "table"):
+            sample.add_rows(rows)
+        assert sample.compact_rows() == 1000
+        samples.append(sample.factorize_column("a")[1])
     assert samples[0] == samples[1] == sorted(samples[0], key=int)
     quarters = [int(token) // 5000 for token in samples[0]]
     assert [quarters.count(quarter) for quarter in range(4)] == pytest.approx([250] * 4, abs=45)
@@ -163,7 +156,7 @@ def test_sample_of_sorted_rows_is_uniform_and_independent_of_batches():
         ("a.csv.gz", gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "truncated"),
         ("a.json", b'[{"a": 1},\n{"a": 2}]', "one object per line"),
         ("a.json", b'{\n"a": 1\n}', "Most rows .* line 1"),
-        ("a.parquet", b"a,b\n", "as Parquet"),
+        ("a.parquet", b"a,b\n", "not a complete Parquet file"),
     ],
 )
 def test_unusable_source_is_rejected(name, data, message, tmp_path):

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from streambn import VariableSettings, learn_network
 from streambn.errors import EventError, ParameterError
-from streambn.network_learning.kinds import ColumnKind
 from streambn.network_learning.learning_options import LearnOptions
-from streambn.network_learning.tokens import count_values
 from streambn.network_learning.variables import create_variables
 from streambn.networks.states import StateMatcher
+from streambn.tables.column_kinds import ColumnKind
+from streambn.tables.values import count_values
 
 GENERATOR = np.random.default_rng(0)
 TIMES = [datetime(2024, 3, 4, 12, tzinfo=UTC) + timedelta(minutes=47 * index) for index in range(100)]
@@ -70,7 +70,7 @@ def test_bins_have_similar_sizes_and_short_names():
 
 @given(
     st.lists(TOKENS | st.floats().map(str) | st.integers(0, 9).map(str) | st.text(max_size=3), min_size=1),
-    st.sampled_from([ColumnKind.CATEGORIES, ColumnKind.MEASUREMENTS]),
+    st.sampled_from([ColumnKind.CATEGORIES, ColumnKind.NUMBERS]),
 )
 def test_every_sampled_token_matches_the_state_that_was_counted(tokens, kind):
     tokens += ["[0,5]", "[1,9]"] * 3 + ["3"]

@@ -22,7 +22,6 @@ from streambn.cli.common.output import escape_text, format_count, print_table
 from streambn.coordinator.settings import Settings as CoordinatorSettings
 from streambn.errors import ParameterError, format_names
 from streambn.events.encoder import EventEncoder
-from streambn.events.pipeline import validate_sources
 from streambn.infra.aws_api import AwsRegion
 from streambn.infra.connection import wait_for_sites
 from streambn.infra.deployment import COORDINATOR_PORT
@@ -40,6 +39,7 @@ from streambn.infra.settings import (
 from streambn.model import read_network_source
 from streambn.protocol.dealer import validate_duration
 from streambn.tables.read_options import ReadOptions
+from streambn.tables.sources.validation import validate_sources
 
 _SOURCE_OPTIONS = ("format", "encoding", "unobserved")
 _COORDINATOR_OPTIONS = ("allocation", "epsilon", "delta", "prior", "prior_events", "half_life")

@@ -36,10 +36,9 @@ def run_predict(
     The accuracy is printed if FILE has the target column. An invalid row gets a message in the column error, and the
     exit status is then 1.
     """
-    from streambn.events.results import check_kept_names
-    from streambn.learners.model import load_classifier
+    from streambn.learners.loading import load_classifier
     from streambn.learners.prediction import RESULT_NAMES, PredictionBuilder
-    from streambn.learners.schema.table_files import iterate_batches
+    from streambn.tables.output.results import check_kept_names
     from streambn.tables.output.writers import check_table_output, write_tables
 
     if as_json and output == "-":
@@ -48,7 +47,7 @@ def run_predict(
     check_distinct_output(output, [model_path, file])
     output_format = check_table_output(output, output_format)
     builder = PredictionBuilder(load_classifier(model_path), keep, output_format)
-    write_tables(builder.iterate_tables(iterate_batches(file, ReadOptions(format, encoding))), output, output_format)
+    write_tables(builder.iterate_tables(file, ReadOptions(format, encoding)), output, output_format)
     accuracy = builder.correct_count / builder.labelled_count if builder.labelled_count else None
     if output != "-":
         click.echo(f"Wrote {format_count(builder.row_count, 'row')} to {output}.", err=True)

@@ -22,7 +22,7 @@ from streambn.limits import MAX_SITES
 from streambn.tables.read_options import ReadOptions
 
 if TYPE_CHECKING:
-    from streambn.learners.training import TrainingReport
+    from streambn.learners.report import TrainingReport
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def _train_classifier(
     """Each FILE gets its own worker process. With --bind and --workers, each site runs `streambn classifier worker`."""
     from streambn.learners.training import run_training
     from streambn.learners.transport.processes import accept_remote_workers, start_local_workers
-    from streambn.networks.formats.output import check_output_path
+    from streambn.tables.output.files import check_output_path
 
     command = click.get_current_context().command
     learner = create_learner(command.name or "", options)

@@ -33,7 +33,7 @@ def run_worker(
 ) -> None:
     """Serve FILE to one run of `classifier train --bind`."""
     from streambn.cli.common.running import run_service
-    from streambn.learners.schema.table_files import read_table
+    from streambn.learners.schema.conversion import read_table
     from streambn.learners.session import WorkerSession
     from streambn.learners.transport.frames import MAX_NAME_LENGTH
     from streambn.learners.transport.worker import Worker

@@ -19,12 +19,15 @@ from streambn.errors import ParameterError
 from streambn.events.batches import group_rows
 from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
-from streambn.events.pipeline import check_sources, read_rows
-from streambn.events.results import PredictTask, ResultBuilder, ScoreTask, Task, check_kept_names
+from streambn.events.pipeline import read_rows
+from streambn.events.results import PredictTask, ScoreTask, Task, build_results
 from streambn.networks.network import Network
-from streambn.networks.states import NameMatcher, fold_name
+from streambn.networks.states import NameMatcher
+from streambn.tables.output.results import ResultBuilder, check_kept_names
 from streambn.tables.output.writers import check_table_output, write_tables
 from streambn.tables.read_options import FORMATS, ReadOptions
+from streambn.tables.sources.validation import check_sources
+from streambn.tables.values import fold_name
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -71,10 +74,10 @@ def write_results(
         variable = None if target is None else _match_target(structure, target)
         task: Task = ScoreTask() if variable is None else PredictTask(structure, variable)
         encoder = EventEncoder(structure, unobserved, variable, keep)
-        builder = ResultBuilder(encoder, task, output_format)
+        builder = ResultBuilder(keep, output_format)
         if follow:
             _stop_on_signal(stop)
-        with closing(_generate_tables(EventContext(encoder, options), source, stop, current, builder)) as tables:
+        with closing(_generate_tables(EventContext(encoder, options), source, stop, current, task, builder)) as tables:
             write_tables(tables, output, output_format, is_live=follow)
     if output != "-":
         click.echo(f"Wrote {format_count(builder.row_count, 'row')} to {output}.", err=True)
@@ -105,7 +108,7 @@ def _match_target(network: Network, target: str) -> int:
 
 
 def _generate_tables(
-    context: EventContext, source: str, stop: threading.Event, current: CurrentModel, builder: ResultBuilder
+    context: EventContext, source: str, stop: threading.Event, current: CurrentModel, task: Task, builder: ResultBuilder
 ) -> Generator[Any, None, None]:
     """Yield at least one table. When following, the first may be empty, so that the header is not delayed."""
     has_table = False
@@ -113,9 +116,9 @@ def _generate_tables(
         for group in group_rows(chunks, context.encoder.network, is_live=context.options.follow):
             if group or (context.options.follow and not has_table):
                 has_table = True
-                yield builder.build_table(current.scorer, group)
+                yield build_results(builder, context.encoder, task, current.scorer, group)
     if not has_table:
-        yield builder.build_table(current.scorer, [])
+        yield build_results(builder, context.encoder, task, current.scorer, [])
 
 
 def _stop_on_signal(stop: threading.Event) -> None:

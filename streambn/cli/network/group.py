@@ -12,9 +12,9 @@ from streambn.errors import NetworkError
 from streambn.networks.cpds import get_cpd_rows
 from streambn.networks.drawing.svg import draw_svg
 from streambn.networks.formats.files import check_network_output_path, read_network_file, write_network_file
-from streambn.networks.formats.output import open_output_file
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.states import NameMatcher
+from streambn.tables.output.files import open_output_file
 
 _MAX_LISTED_STATES = 6
 

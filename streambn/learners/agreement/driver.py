@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from streambn.errors import format_names, format_suggestion, quote_text
 from streambn.learners.agreement.alignment import align_workers
 from streambn.learners.agreement.binning import agree_edges
-from streambn.learners.agreement.column_kinds import MergedColumn
+from streambn.learners.agreement.merged_column import MergedColumn
 from streambn.learners.agreement.table_checks import check_truth_values, drop_repeated_files, merge_columns
 from streambn.learners.errors import SchemaError, TrainingError
 from streambn.learners.learner import Learner
@@ -21,10 +21,10 @@ from streambn.learners.protocol import messages
 from streambn.learners.protocol.codec import encode_value
 from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.schema.definition import CategoricalColumn, ClassType, Column, NumericColumn, Schema
-from streambn.learners.schema.values import ValueKey, get_sort_key, get_value_key
+from streambn.learners.schema.values import get_sort_key
 from streambn.learners.table_options import TableOptions
-from streambn.network_learning.columns import is_listed
-from streambn.networks.states import fold_name
+from streambn.tables.column_registry import is_listed
+from streambn.tables.values import ValueKey, fold_name, get_value_key
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def agree_schema(rounds: Rounds, learner: Learner[Any], options: TableOptions) -
     target, columns, left_out = merge_columns(rounds, descriptions)
     _check_names([*options.exclude, *options.categorical, *declared_values], descriptions, options)
     target.check_value_count("The target")
-    if target.is_mostly_unique() and not is_listed(target.name, options.categorical):
+    if target.summary.is_mostly_unique and not is_listed(target.name, options.categorical):
         raise SchemaError(
             f"Most rows have a value of their own in the target {quote_text(target.name)}, so it looks like a "
             "measurement or an identifier. If those values are classes, name the column in `categorical=`."
@@ -128,12 +128,12 @@ def _summarize_columns(
     """Return the columns in the order given, without edges."""
     requests = {worker: messages.SummarizeColumns([], {}, []) for worker in range(rounds.worker_count)}
     for column in categorical:
-        name, is_identifier = column.name, column.is_identifying()
+        name, is_identifier = column.name, column.summary.is_identifying
         for worker in column.parts:
             requests[worker].categorical.append(name)
             requests[worker].identifier_names.extend([name] * is_identifier)
     for column in numeric:
-        name, mean = column.name, column.mean
+        name, mean = column.name, column.total / column.number_count
         for worker in column.parts:
             requests[worker].means[name] = mean
     tokens, terms = defaultdict[str, set[str]](set), defaultdict[str, list[float]](list)
@@ -147,10 +147,11 @@ def _summarize_columns(
         for c in categorical
     ]
     for column in numeric:
+        mean = column.total / column.number_count
         deviation = math.sqrt(math.fsum(terms[column.name]) / column.number_count)
         # The rounding of the mean leaves a constant column with a deviation of an ulp.
-        deviation = deviation if deviation > 2 * math.ulp(column.mean) else 0.0
-        columns.append(NumericColumn(column.name, (), column.number_count, column.mean, deviation))
+        deviation = deviation if deviation > 2 * math.ulp(mean) else 0.0
+        columns.append(NumericColumn(column.name, (), column.number_count, mean, deviation))
     return columns
 
 

@@ -4,13 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from streambn.learners.agreement.column_kinds import MAX_CATEGORICAL_NUMBERS
 from streambn.learners.protocol.messages import ColumnDescription, Grid
 from streambn.learners.schema.raw_columns import NumberColumn, TableColumn
 from streambn.learners.schema.statistics import compute_sum_terms, sketch_numbers, sketch_texts
-from streambn.learners.schema.values import ValueKey
-from streambn.network_learning.kinds import LOCAL_NUMBER
 from streambn.networks.network import FloatArray, IntArray
+from streambn.tables.column_kinds import FORMATTED_NUMBER, MAX_CATEGORICAL_NUMBERS
+from streambn.tables.values import ValueKey
 
 
 class ColumnProfile:
@@ -38,7 +37,7 @@ class ColumnProfile:
             self.name,
             int(self.counts.sum()),
             self.text_count,
-            all(map(LOCAL_NUMBER.fullmatch, self._text_keys)),
+            all(map(FORMATTED_NUMBER.fullmatch, self._text_keys)),
             sketch_numbers(self.numbers),
             sketch_texts(self._text_keys),
             [] if self.text_count else compute_sum_terms(self.numbers, self.counts),

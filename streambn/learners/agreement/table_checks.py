@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from streambn.errors import format_names, quote_text
-from streambn.learners.agreement.column_kinds import MergedColumn
+from streambn.learners.agreement.merged_column import MergedColumn
 from streambn.learners.errors import SchemaError
 from streambn.learners.protocol.messages import TableDescription
 from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.schema.definition import CategoricalColumn
-from streambn.learners.schema.values import get_value_key
-from streambn.network_learning.columns import REPEATED_NAME_PROBLEM
-from streambn.networks.states import fold_name
+from streambn.tables.column_registry import REPEATED_NAME_PROBLEM
+from streambn.tables.values import fold_name, get_value_key
 
 logger = logging.getLogger(__name__)
 

@@ -28,7 +28,7 @@ from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.schema.definition import Schema
 from streambn.learners.schema.fragment import Fragment
 from streambn.networks.network import IntArray
-from streambn.networks.states import fold_name
+from streambn.tables.values import fold_name
 
 _MIN_IMPROVEMENT = 1e-9
 

@@ -12,8 +12,8 @@ from streambn.learners.avt.taxonomy import ROOT, Taxonomy
 from streambn.learners.errors import SchemaError
 from streambn.learners.naive_bayes.learner import NaiveBayes, NaiveBayesParameters
 from streambn.learners.schema.definition import CategoricalColumn, Column, Schema
-from streambn.learners.schema.values import get_value_key
 from streambn.networks.network import FloatArray, IntArray
+from streambn.tables.values import get_value_key
 
 
 class AvtParameters(NaiveBayesParameters, frozen=True, forbid_unknown_fields=True):

@@ -6,8 +6,7 @@ from typing import Any
 
 from streambn.errors import ParameterError, format_names, quote_text
 from streambn.learners.avt.taxonomy import Taxonomy
-from streambn.learners.schema.values import ValueKey, get_value_key
-from streambn.networks.states import fold_name
+from streambn.tables.values import ValueKey, fold_name, get_value_key
 
 _EXAMPLE = 'warm = ["red", "orange"]'
 

@@ -6,8 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from streambn.errors import quote_text
-from streambn.learners.schema.values import get_value_key
-from streambn.networks.states import fold_name
+from streambn.tables.values import fold_name, get_value_key
 
 ClassType: TypeAlias = Literal["text", "integer", "float", "boolean"]
 

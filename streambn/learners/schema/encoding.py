@@ -9,10 +9,11 @@ from streambn.errors import format_names, quote_text
 from streambn.learners.errors import SchemaError
 from streambn.learners.schema.definition import CategoricalColumn, NumericColumn, Schema
 from streambn.learners.schema.fragment import Features
-from streambn.learners.schema.raw_columns import Flags, NumberColumn, TableColumn, TextColumn
+from streambn.learners.schema.raw_columns import NumberColumn, TableColumn, TextColumn
 from streambn.learners.schema.raw_table import Table
-from streambn.learners.schema.values import NONE_KEY, ValueKey, get_value_key
 from streambn.networks.network import MISSING_CODE, FloatArray, IntArray
+from streambn.tables.rows import Flags
+from streambn.tables.values import NONE_KEY, ValueKey, get_value_key
 
 logger = logging.getLogger(__name__)
 

@@ -1,9 +1,8 @@
 """One column of a raw table, before a schema says whether it is numeric or categorical."""
 
 import math
-import re
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -12,12 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streambn.learners.schema.values import MAX_MAGNITUDE, NONE_KEY, ValueKey, get_value_key
+from streambn.learners.schema.values import MAX_MAGNITUDE
 from streambn.networks.network import FloatArray
+from streambn.tables.in_memory import factorize_values, is_arrow_array
+from streambn.tables.rows import Flags
+from streambn.tables.values import NONE_KEY, ValueKey, get_value_key
 
-Flags: TypeAlias = NDArray[np.bool_]
-
-_PLAIN_NUMBERS = re.compile(r"[0-9.eE+\- \0]*")
+_GAP_TOKENS = "nan", "", "?", "NA", None
 _PROBE_COUNT = 256
 
 
@@ -46,8 +46,7 @@ class TextColumn:
     @cached_property
     def parsed_tokens(self) -> tuple[FloatArray, Flags]:
         """Each token's number or else NaN, and whether it is text. A final entry stands for null."""
-        numbers = _parse_plain_numbers(self.tokens)
-        if numbers is not None:
+        if len(self.tokens) > _PROBE_COUNT and (numbers := _parse_plain_numbers(self.tokens)) is not None:
             return np.append(numbers, np.nan), np.zeros(len(numbers) + 1, np.bool_)
         keys = [*self.keys, None]
         numbers = np.array([float(key) if isinstance(key, Decimal) else math.nan for key in keys])
@@ -78,11 +77,11 @@ class TextColumn:
 class NumberColumn:
     """Numbers within `MAX_MAGNITUDE`, and NaN for a missing cell.
 
-    `spellings` has the source's text, in blocks joined by NUL, in case the column turns out to hold ids or categories.
+    `spellings` is a chunked Arrow array of the source's text, in case the column turns out to hold ids or categories.
     """
 
     numbers: NDArray[Any]
-    spellings: tuple[str, ...] = ()
+    spellings: Any = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -94,16 +93,16 @@ class NumberColumn:
         return np.empty(0, np.intp)
 
     def measure_data(self) -> int:
-        return sum(len(text) + 1 for text in self.spellings) or self.numbers.nbytes
+        return self.numbers.nbytes if self.spellings is None else int(self.spellings.nbytes) - 3 * len(self)
 
     def factorize(self) -> TextColumn:
-        if self.spellings:
-            return factorize_tokens("\0".join(self.spellings).split("\0"))
+        if self.spellings is not None:
+            return TextColumn(*factorize_values(self.spellings.combine_chunks())[:2])
         numbers, indices = np.unique(self.numbers, return_inverse=True)
         return TextColumn(indices, list(map(str, numbers.tolist())))
 
     def select_rows(self, rows: Any) -> "NumberColumn | TextColumn":
-        return self.factorize().select_rows(rows) if self.spellings else NumberColumn(self.numbers[rows])
+        return NumberColumn(self.numbers[rows]) if self.spellings is None else self.factorize().select_rows(rows)
 
 
 TableColumn: TypeAlias = TextColumn | NumberColumn
@@ -113,22 +112,28 @@ def create_null_column(row_count: int) -> TextColumn:
     return TextColumn(np.full(row_count, -1, np.int8), ())
 
 
-def factorize_tokens(tokens: Sequence[str]) -> TextColumn:
-    indices_by_token = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
-    indices = map(indices_by_token.__getitem__, tokens)
-    if len(indices_by_token) <= np.iinfo(np.int8).max:
-        return TextColumn(np.frombuffer(bytes(indices), np.int8), list(indices_by_token))
-    return TextColumn(np.fromiter(indices, np.int32, len(tokens)), list(indices_by_token))
+def convert_column(values: Any, is_typed: bool = True) -> TableColumn:
+    """Convert any dense column, or raise `ValueError`. Unless `is_typed`, it is an Arrow array of text from CSV."""
+    if isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "iuf":
+        return _convert_numbers(np.asarray(values))
+    if is_arrow_array(values):
+        import pyarrow
+
+        is_float = pyarrow.types.is_floating(values.type)
+        if is_float or (pyarrow.types.is_integer(values.type) and not values.null_count):
+            # `Array.to_numpy` would import pandas.
+            return _convert_numbers(np.from_dlpack(values.fill_null(np.nan) if values.null_count else values))
+        # Mostly distinct numbers are not factorized, which would cost time and memory.
+        is_distinct = not is_typed and 2 * len(values[:_PROBE_COUNT].unique()) > _PROBE_COUNT
+        if is_distinct and (numbers := _parse_plain_numbers(values)) is not None:
+            return NumberColumn(numbers, pyarrow.chunked_array([values]))
+    indices, tokens, has_strings = factorize_values(values)
+    return TextColumn(
+        indices.astype(np.min_scalar_type(-len(tokens) - 1), copy=False), tokens, is_typed and has_strings
+    )
 
 
-def convert_tokens(tokens: Sequence[str]) -> TableColumn:
-    """Return `tokens` as a column. Mostly distinct numbers are not factorized, which would cost time and memory."""
-    if 2 * len(set(tokens[:_PROBE_COUNT])) > _PROBE_COUNT and (numbers := _parse_plain_numbers(tokens)) is not None:
-        return NumberColumn(numbers, ("\0".join(tokens),))
-    return factorize_tokens(tokens)
-
-
-def convert_numbers(numbers: NDArray[Any]) -> TableColumn:
+def _convert_numbers(numbers: NDArray[Any]) -> TableColumn:
     """Return an array of integers or floats as a column."""
     column = NumberColumn(numbers)
     if numbers.dtype.kind != "f":
@@ -136,7 +141,7 @@ def convert_numbers(numbers: NDArray[Any]) -> TableColumn:
     if numbers.dtype.itemsize < 8:
         # A float32 of 0.1 must match the text 0.1 at another site, and a plain cast gives 0.10000000149.
         distinct_numbers, indices = np.unique(numbers, return_inverse=True)
-        return convert_numbers(distinct_numbers.astype(str).astype(np.float64)[indices])
+        return _convert_numbers(distinct_numbers.astype(str).astype(np.float64)[indices])
     magnitude = max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0))
     return column.factorize() if magnitude > MAX_MAGNITUDE else column
 
@@ -145,8 +150,9 @@ def concatenate_columns(parts: Sequence[TableColumn]) -> TableColumn:
     if len(parts) <= 1:
         return parts[0] if parts else create_null_column(0)
     number_parts = [part for part in parts if isinstance(part, NumberColumn)]
-    if len(number_parts) == len(parts) and len({(bool(p.spellings), p.numbers.dtype) for p in number_parts}) == 1:
-        spellings = tuple(text for part in number_parts for text in part.spellings)
+    if len(number_parts) == len(parts) and len({(type(p.spellings), p.numbers.dtype) for p in number_parts}) == 1:
+        chunks = [chunk for part in number_parts if part.spellings is not None for chunk in part.spellings.chunks]
+        spellings = sys.modules["pyarrow"].chunked_array(chunks) if chunks else None
         return NumberColumn(np.concatenate([part.numbers for part in number_parts]), spellings)
     indices_by_token: dict[str, int] = {}
     index_parts = []
@@ -157,13 +163,16 @@ def concatenate_columns(parts: Sequence[TableColumn]) -> TableColumn:
     return TextColumn(np.concatenate(index_parts), list(indices_by_token), has_string_type)
 
 
-def _parse_plain_numbers(tokens: Sequence[str]) -> FloatArray | None:
-    """Return the numbers if each token is one or is a common spelling of a missing cell. This is only a fast path."""
-    for has_gaps in (False, True):
-        texts = [token for token in tokens if token not in ("", "?", "NA")] if has_gaps else tokens
-        if _PLAIN_NUMBERS.fullmatch("\0".join(texts)):
-            with suppress(ValueError):
-                values = ["nan" if token in ("", "?", "NA") else token for token in tokens] if has_gaps else tokens
-                numbers = np.fromiter(map(float, values), np.float64, len(tokens))
-                return None if (np.abs(numbers) > MAX_MAGNITUDE).any() else numbers
-    return None
+def _parse_plain_numbers(texts: Any) -> FloatArray | None:
+    """Return the numbers if each text is one or is a common spelling of a missing cell. This is only a fast path."""
+    import pyarrow.compute
+
+    from streambn.tables.arrays import create_string_array
+
+    texts, gaps = texts if is_arrow_array(texts) else create_string_array(texts), create_string_array(_GAP_TOKENS)
+    try:
+        texts = pyarrow.compute.if_else(pyarrow.compute.is_in(texts, gaps), gaps[0], texts)
+        numbers = np.from_dlpack(texts.cast(pyarrow.float64())).astype(np.float64, copy=False)
+    except pyarrow.ArrowInvalid:
+        return None
+    return None if (np.abs(numbers) > MAX_MAGNITUDE).any() else numbers

@@ -6,8 +6,8 @@ from typing import Any
 from streambn.errors import format_names, format_suggestion, quote_text
 from streambn.learners.errors import AbsentColumnError, SchemaError
 from streambn.learners.schema.raw_columns import TableColumn
-from streambn.network_learning.columns import REPEATED_NAME_PROBLEM
-from streambn.networks.states import fold_name
+from streambn.tables.column_registry import REPEATED_NAME_PROBLEM
+from streambn.tables.values import fold_name
 
 
 @dataclass(frozen=True)

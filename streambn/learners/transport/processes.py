@@ -18,7 +18,7 @@ from pathlib import Path
 from streambn.errors import StreambnError, quote_text
 from streambn.learners.errors import TrainingError
 from streambn.learners.protocol.rounds import Rounds
-from streambn.learners.schema.table_files import read_table
+from streambn.learners.schema.conversion import read_table
 from streambn.learners.session import WorkerSession
 from streambn.learners.transport.driver import SocketChannel
 from streambn.learners.transport.worker import Worker

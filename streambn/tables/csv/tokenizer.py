@@ -4,15 +4,12 @@ A field is quoted if its first character other than a space is a double quote. A
 """
 
 import re
+from collections.abc import Iterator
 from functools import cache
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streambn.networks.network import IntArray
-
-_Flags: TypeAlias = NDArray[np.bool_]
+from streambn.tables.rows import Flags, Indices
 
 _QUOTED_TEXT = r' *+"(?>[^"]++|"")*+"'
 _QUOTED_TEXT_PATTERN = re.compile(_QUOTED_TEXT)
@@ -39,6 +36,13 @@ def split_fields(text: str, separator: str) -> list[str] | None:
     return field_pattern.findall(text) if record_pattern.fullmatch(text) else None
 
 
+def split_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line count and the fields of each record of whole lines. A line with a stray quote has no fields."""
+    field = rf'(?:{_QUOTED_TEXT} *+|(?! *+")[^{re.escape(separator)}\n]*+)'
+    for record in re.findall(rf"(?:{field}{re.escape(separator)})*+{field}\n|.*\n", text):
+        yield record.count("\n"), split_fields(record[:-1], separator) or []
+
+
 def unquote_field(field: str) -> str:
     """Return the text that a field from `split_fields` stands for."""
     match = _QUOTED_TEXT_PATTERN.match(field)
@@ -50,7 +54,7 @@ def is_fully_quoted(field: str) -> bool:
     return _QUOTED_TEXT_PATTERN.fullmatch(field.rstrip(" ")) is not None
 
 
-def locate_fields(data: bytes, separator: str) -> tuple[IntArray, IntArray, IntArray]:
+def locate_fields(data: bytes, separator: str) -> tuple[Indices, Indices, Indices]:
     """Split every line of `data`, which starts with a line break, as `split_fields` would.
 
     Return the offsets of the delimiters (line breaks, and separators outside quotes), the indices of the line breaks
@@ -68,7 +72,7 @@ def locate_fields(data: bytes, separator: str) -> tuple[IntArray, IntArray, IntA
     return delimiters, np.flatnonzero(is_line_break.take(delimiters)), irregular_lines
 
 
-def _find_quoted_text(is_quote: _Flags, is_line_break: _Flags, is_delimiter: _Flags) -> tuple[_Flags, IntArray]:
+def _find_quoted_text(is_quote: Flags, is_line_break: Flags, is_delimiter: Flags) -> tuple[Flags, Indices]:
     """Flag the bytes after an odd number of quotes in their line, and list the lines where that is not quoted text."""
     line_breaks = np.flatnonzero(is_line_break)
     is_quoted = _accumulate_parity(is_quote)
@@ -82,7 +86,7 @@ def _find_quoted_text(is_quote: _Flags, is_line_break: _Flags, is_delimiter: _Fl
     return is_quoted, irregular_lines
 
 
-def _accumulate_parity(flags: _Flags) -> _Flags:
+def _accumulate_parity(flags: Flags) -> Flags:
     """Equivalent to `np.logical_xor.accumulate`, but handles 64 flags per operation."""
     packed_flags = np.packbits(flags, bitorder="little")
     words = np.zeros(len(packed_flags) // 8 + 1, dtype="<u8")

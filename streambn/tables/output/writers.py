@@ -9,14 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
 from streambn.errors import ParameterError, SourceError, format_names, format_suggestion, quote_text
-from streambn.networks.counting.code_columns import select_code_dtype
-from streambn.networks.formats.output import check_output_path, convert_write_errors, open_output_file
-from streambn.networks.network import Codes, Network
-from streambn.tables.arrays import create_string_array
+from streambn.tables.output.files import check_output_path, convert_write_errors, open_output_file
 from streambn.tables.output.text_writer import TextWriter
 from streambn.tables.read_options import FORMATS
 from streambn.tables.sources.names import split_name
@@ -26,26 +22,6 @@ _COMPRESSORS_BY_EXTENSION: dict[str, Callable[[BinaryIO], Any]] = {
     ".bz2": lambda file: bz2.BZ2File(file, "wb"),
     ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
 }
-
-
-class TableBuilder:
-    """Converts complete events from state codes to Arrow tables with a dictionary column for each variable."""
-
-    def __init__(self, network: Network) -> None:
-        self._dtype = select_code_dtype(network)
-        self._column_type = pa.dictionary(pa.from_numpy_dtype(self._dtype), pa.string())
-        self._row_type = pa.struct([(name, self._column_type) for name in network.variables])
-        self._dictionaries = [create_string_array(network.states[name]) for name in network.variables]
-
-    def build_table(self, codes: Codes) -> pa.Table:
-        """Return a table that shares the memory of `codes` if that is in Fortran order and the narrowest dtype."""
-        row_count, buffers = len(codes), [None, pa.py_buffer(np.ascontiguousarray(codes.T, self._dtype))]
-        columns = [
-            pa.DictionaryArray.from_buffers(self._column_type, row_count, buffers, dictionary, 0, index * row_count)
-            for index, dictionary in enumerate(self._dictionaries)
-        ]
-        rows = pa.Array.from_buffers(self._row_type, row_count, [None], children=columns)
-        return pa.Table.from_batches([pa.RecordBatch.from_struct_array(rows)])
 
 
 def check_table_output(path: str, format: str | None = None, is_live: bool = False) -> str:

@@ -13,7 +13,7 @@ from streambn.learners.avt import learner
 from streambn.learners.avt.taxonomy import learn_taxonomy
 from streambn.learners.errors import ModelFileError, SchemaError
 from streambn.learners.in_process import build_fragments
-from streambn.learners.model import load_classifier
+from streambn.learners.loading import load_classifier
 from streambn.learners.naive_bayes.learner import CountValues
 from streambn.learners.training import train_classifier
 from tests.learners.avt import reference

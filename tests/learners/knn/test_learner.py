@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from streambn.errors import ParameterError
 from streambn.learners.errors import ModelFileError, TrainingError
 from streambn.learners.knn.embedding import Embedding
-from streambn.learners.model import load_classifier
+from streambn.learners.loading import load_classifier
 from streambn.learners.training import train_classifier
 from tests.learners.knn import reference
 

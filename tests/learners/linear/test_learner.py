@@ -10,7 +10,7 @@ import pytest
 from streambn.errors import LimitError
 from streambn.learners.errors import ModelFileError, TrainingError
 from streambn.learners.linear.search import ProtocolName
-from streambn.learners.model import load_classifier
+from streambn.learners.loading import load_classifier
 from streambn.learners.registry import create_learner
 from streambn.learners.training import train_classifier
 

@@ -3,10 +3,8 @@
 import re
 from datetime import UTC, datetime, tzinfo
 
-from streambn.networks.variable_settings import TimeField
-
 # The standard library's names follow the locale, and these must not.
-TIME_FIELD_NAMES: dict[TimeField, list[str]] = {
+TIME_FIELD_NAMES: dict[str, list[str]] = {
     "weekday": ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
     "month": [
         *("January", "February", "March", "April", "May", "June"),
@@ -19,7 +17,7 @@ _UNIX_SECONDS_PATTERN = re.compile(r"-?[0-9]{9,10}(\.[0-9]*)?|[0-9](\.[0-9]+)?[e
 _MAX_DATE_LENGTH = len("2000-01-01")
 
 
-def extract_time_field(text: str, field: TimeField, timezone: tzinfo = UTC) -> int:
+def extract_time_field(text: str, field: str, timezone: tzinfo = UTC) -> int:
     """Return the hour from 0, the weekday from Monday as 1, or the month from 1. Raise `ValueError` for other text.
 
     `text` is ISO 8601 or Unix seconds. A time without an offset is taken to be in `timezone` already.
@@ -43,3 +41,12 @@ def extract_time_field(text: str, field: TimeField, timezone: tzinfo = UTC) -> i
         except OverflowError as error:
             raise ValueError(str(error)) from None
     return time.hour if field == "hour" else time.month if field == "month" else time.isoweekday()
+
+
+def is_timestamp(text: str, has_hour: bool = False) -> bool:
+    """Return whether `extract_time_field` accepts `text`. With `has_hour`, a date alone is not accepted."""
+    try:
+        extract_time_field(text, "hour" if has_hour else "month")
+    except ValueError:
+        return False
+    return True

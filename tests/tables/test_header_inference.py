@@ -77,5 +77,5 @@ def test_doubtful_header_is_reported(text, doubt, learn_variables, caplog):
 
 
 def test_row_with_a_trailing_separator_is_not_the_header(learn_variables):
-    with pytest.raises(SourceError, match="4 fields, but the header on line 1 has 3"):
+    with pytest.raises(SourceError, match="field count is 4, but the header's is 3"):
         learn_variables(HEADER + ROWS.replace("\n", ";\n"))

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from streambn.errors import EventError, NameMatchError, quote_text
 from streambn.events.column_names import ABSENT, NameIndex, find_nested_value
 from streambn.events.encoder import INVALID_CODE, EventEncoder
-from streambn.events.nested_dicts import MAPPING_TYPES, find_dict_value
+from streambn.events.nested_dicts import find_dict_value
 from streambn.networks.network import MISSING_CODE, Codes
-from streambn.networks.states import StateMatcher, format_token
+from streambn.networks.states import StateMatcher
+from streambn.tables.in_memory import factorize_array, factorize_series
 
 if TYPE_CHECKING:
     from streambn.events.dictionary_batches import DictionaryBatchEncoder
@@ -157,27 +158,6 @@ def _find_nested_series(index: NameIndex, all_series: Sequence[Any], path: str) 
     return None
 
 
-def factorize_series(series: Any) -> tuple[Codes, Sequence[object]]:
-    if series.dtype.name == "category":
-        return series.array.codes, _list_tokens(series.array.categories)
-    # 1 and True are equal keys but different tokens, and lists are no keys at all.
-    if series.dtype.name == "object" and sys.modules["pandas"].api.types.infer_dtype(series) != "string":
-        if any(issubclass(value_type, (list, *MAPPING_TYPES)) for value_type in set(map(type, series))):
-            raise EventError(
-                f"The column {quote_text(str(series.name))} has lists or dicts, but a variable needs one state."
-            )
-        series = series.map(format_token, na_action="ignore")
-    indices, tokens = series.factorize()
-    return indices, _list_tokens(tokens)
-
-
-def _list_tokens(tokens: Any) -> list[object]:
-    if tokens.dtype.kind == "m":
-        return list(map(format_token, tokens))
-    # A float32 keeps its short decimal form, such as 0.1, only as a NumPy scalar.
-    return list(tokens.to_numpy()) if tokens.dtype.kind == "f" else list(tokens.tolist())
-
-
 def find_arrow_column(batch: Any, path: str) -> Any:
     """Return the column or the field of nested structs that `path` names in a record batch, or `ABSENT`."""
     return find_nested_value(batch, path, _list_arrow_children)
@@ -254,35 +234,3 @@ def create_empty_batch(schema: Any) -> Any:
     import pyarrow
 
     return pyarrow.RecordBatch.from_arrays([pyarrow.nulls(0, field.type) for field in schema], schema=schema)
-
-
-def factorize_array(array: Any) -> tuple[Codes, Sequence[object]]:
-    import pyarrow
-
-    if not pyarrow.types.is_dictionary(array.type):
-        array = array.dictionary_encode()
-    tokens = array.dictionary
-    # `Array.to_numpy` would import pandas.
-    validity_bitmap, index_buffer = array.indices.buffers()
-    index_type = array.indices.type
-    dtype = f"{'i' if pyarrow.types.is_signed_integer(index_type) else 'u'}{index_type.byte_width}"
-    indices: NDArray[Any] = np.frombuffer(index_buffer or b"", dtype, array.offset + len(array))[array.offset :]
-    if indices.dtype.kind == "u":
-        indices = indices.astype(np.min_scalar_type(-len(tokens) - 1))
-    if array.indices.null_count:
-        is_valid = np.unpackbits(np.frombuffer(validity_bitmap, np.uint8), bitorder="little")
-        indices = np.where(is_valid[array.offset : array.offset + len(array)], indices, -1)
-    return indices, _list_arrow_tokens(tokens)
-
-
-def _list_arrow_tokens(tokens: Any) -> Sequence[object]:
-    import pyarrow
-
-    if pyarrow.types.is_float32(tokens.type) or "binary" in str(tokens.type):
-        tokens = tokens.cast(pyarrow.string())
-    values: list[Any] = tokens.to_pylist()
-    if pyarrow.types.is_duration(tokens.type):
-        return [None if value is None else format_token(value) for value in values]
-    if getattr(tokens.type, "extension_name", None) == "pandas.interval":
-        return [value and sys.modules["pandas"].Interval(**value, closed=tokens.type.closed) for value in values]
-    return values

@@ -1,0 +1,156 @@
+"""The division of CSV lines into valid rows, invalid rows, and lines that are no rows.
+
+NumPy splits all the lines of a chunk. Only those that are not plain valid rows are then examined one by one, so the
+result does not depend on where chunks are cut.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from streambn.errors import SourceError
+from streambn.limits import MAX_RECORD_BYTES
+from streambn.tables.csv.header import Header, parse_name
+from streambn.tables.csv.lines import Lines
+from streambn.tables.csv.tokenizer import is_fully_quoted, split_fields, unquote_field
+from streambn.tables.rows import Flags, ParsedChunk, RejectedRow, Rows
+from streambn.tables.sources.text import BYTE_ORDER_MARK
+from streambn.tables.values import fold_name
+
+_Rows = TypeVar("_Rows", bound=Rows)
+
+_MAX_RECORD_LINES = 10_000
+_MAX_ABSORBED_ROWS = 100
+_UNCLOSED_QUOTE_REASON = 'A quote (") opens a field, but no quote closes it before the next row.'
+_AMBIGUOUS_QUOTE_REASON = (
+    'A quote (") opens a field that spans {} lines, but each of them is also a valid row. None of them is counted.'
+)
+
+
+class CsvParser(ABC, Generic[_Rows]):
+    """Parses the lines below one header. A subclass converts `read_columns`, and `kept_columns` are copied as text."""
+
+    def __init__(
+        self, source: str, header: Header, read_columns: Iterable[int], kept_columns: Mapping[str, int]
+    ) -> None:
+        self.source = source
+        self.header = header
+        self.folded_names = list(map(fold_name, header.names))
+        self._read_names = {self.folded_names[column] for column in read_columns}
+        self._kept_columns = kept_columns
+
+    @abstractmethod
+    def convert_lines(self, lines: Lines, first_line: int) -> _Rows:
+        """Return a row for each line. Clear `lines.is_plain` where one may be invalid, blank, a title or a header."""
+
+    @abstractmethod
+    def count_known_values(self, values: list[str]) -> int:
+        """Return how many of a record's `values` are known to occur in their columns, or 0 if it is invalid."""
+
+    def convert_record(self, rows: _Rows, index: int, fields: list[str]) -> str | None:
+        """Set a row from a record with the header's field count, or return why it is invalid."""
+        return None
+
+    def select_rows(self, rows: _Rows, is_valid: Flags) -> None:
+        rows.lines = rows.lines[is_valid]
+
+    def is_certain_row(self, fields: list[str]) -> bool:
+        """Return whether a valid record is a row even if it equals a title or a header."""
+        return False
+
+    def parse_chunk(self, chunk: bytes, first_line: int, is_final: bool) -> ParsedChunk:
+        """Parse whole UTF-8 lines. Unless `is_final`, stop before a record that may continue in the next chunk."""
+        lines = Lines(chunk, self.header.separator, len(self.header.names))
+        rows = self.convert_lines(lines, first_line)
+        is_row, line_count, records = lines.is_plain, len(lines.is_plain), dict[int, list[str]]()
+        if not is_row.all():
+            line_count = self._parse_other_lines(lines, rows, records, is_final)
+            is_row[line_count:] = False
+            self.select_rows(rows, is_row)
+            is_row[list(records)] = True
+        if columns := sorted(set(self._kept_columns.values())):
+            arrays = lines.extract_columns(np.flatnonzero(is_row), np.array(columns), records)
+            arrays_by_column = dict(zip(columns, arrays, strict=True))
+            rows.kept_columns |= {name: arrays_by_column[column] for name, column in self._kept_columns.items()}
+        return ParsedChunk(rows, lines.line_breaks.item(line_count), line_count)
+
+    def _parse_other_lines(self, lines: Lines, rows: _Rows, records: dict[int, list[str]], is_final: bool) -> int:
+        """Examine the lines that are not plain, and flag the valid rows among them. Return the consumed line count."""
+        separator, field_count, stop = self.header.separator, len(self.header.names), 0
+        for start in np.flatnonzero(~lines.is_plain).tolist():
+            if start < stop:
+                continue
+            stop, line = start + 1, rows.lines.item(start)
+            text = lines.get_text(start, stop)
+            fields, is_ambiguous = split_fields(text, separator), False
+            if fields is None:
+                line_count, is_ambiguous = self._measure_record(lines.iterate_texts(start))
+                if line_count is None and not is_final:
+                    return start
+                stop = start + (line_count or 1)
+                lines.is_plain[start:stop] = False
+                text = lines.get_text(start, stop)
+                fields = split_fields(text, separator)
+            values = [unquote_field(field) for field in fields or []] if '"' in text else fields or []
+            if values and not any(map(str.strip, values)):
+                continue
+            if fields is None or is_ambiguous:
+                reason = _AMBIGUOUS_QUOTE_REASON.format(stop - start) if is_ambiguous else _UNCLOSED_QUOTE_REASON
+            elif len(fields) != field_count:
+                reason = f"The row's field count is {len(fields)}, but the header's is {field_count}."
+            else:
+                reason = self.convert_record(rows, start, fields) or ""
+            if reason or not self.is_certain_row(fields or []):
+                names = [fold_name(parse_name(field)) for field in fields or []]
+                if names == self.folded_names or text.removeprefix(BYTE_ORDER_MARK) in self.header.titles:
+                    continue
+                if self._is_other_header(names):
+                    if start > 0:
+                        return start  # The caller receives the earlier rows before the error.
+                    raise SourceError(
+                        f"{self.source}, line {line}: This header has other columns than the one on line "
+                        f"{self.header.line}. Put the rows under each header in a file of their own."
+                    )
+            records[start] = values if len(values) == field_count else []
+            lines.is_plain[start] = not reason
+            if reason:
+                rows.rejected_rows.append(RejectedRow(self.source, line, text, reason))
+        return len(lines.is_plain)
+
+    def _is_other_header(self, names: list[str]) -> bool:
+        # One name alone could be a value.
+        if len(self._read_names) <= 1:
+            return sorted(names) == sorted(self.folded_names)
+        return self._read_names.issubset(names)
+
+    def _measure_record(self, texts: Iterator[str]) -> tuple[int | None, bool]:
+        """Return the line count of a record whose first line ends inside quotes, and whether each line is a valid row.
+
+        The count is None if more lines are needed. It is 1 if the quote is a stray one: the record would be malformed,
+        or would exceed a limit.
+        """
+        separator, expected_field_count = self.header.separator, len(self.header.names)
+        field_count, byte_count, row_count, is_ambiguous, has_padded_fields = 1, -1, 0, True, False
+        for index, text in enumerate(texts):
+            reopened_text = '"' + text if index else text
+            closed_fields = split_fields(reopened_text, separator)
+            fields = closed_fields or split_fields(reopened_text + '"', separator) or []
+            field_count += len(fields) - 1
+            byte_count += len(text.encode()) + 1
+            if field_count > expected_field_count or byte_count > MAX_RECORD_BYTES or index == _MAX_RECORD_LINES:
+                return 1, False
+            # A space after every separator marks a line as prose, unless the first line is written that way too.
+            is_padded = 0 < text.count(separator) == text.count(separator + " ")
+            has_padded_fields = has_padded_fields if index else is_padded
+            values = text.replace('"', "").split(separator)
+            is_row = (has_padded_fields or not is_padded) and len(values) == expected_field_count
+            is_row = is_row and self.count_known_values(values) > 0
+            row_count += is_row
+            is_ambiguous &= is_row or not text.strip()
+            if index and (not is_fully_quoted(fields[0]) or row_count > _MAX_ABSORBED_ROWS):
+                return 1, False
+            if closed_fields:
+                return (index + 1, is_ambiguous) if field_count == expected_field_count else (1, False)
+        return None, False
