@@ -51,7 +51,7 @@ class Budgets:
         return self._add_terms(variables, query_exponent, cell_exponent, remainder)
 
     def _compute_exponents(self, variables: VariableSelection, cell_share: float) -> tuple[float, float]:
-        """Return `t` and `u`, which divide `delta` between the query's error and the event that a cell is extreme."""
+        """Return `t` and `h`, which divide `delta` between the query's error and the event that a cell is extreme."""
         cell_count = max(1, np.diff(self.network.cell_offsets)[variables].sum())
         log_delta = math.log(self.delta)
         return math.log(2 / (1 - cell_share)) - log_delta, math.log(2 * cell_count / cell_share) - log_delta
