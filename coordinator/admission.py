@@ -1,12 +1,13 @@
 """The conditions under which a site may create or replace a record."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Set
 
 from streambn.coordinator.records import SiteRecord
 from streambn.errors import ProtocolError
 from streambn.limits import MAX_SITE_CELLS, MAX_SITES, check_limit
 from streambn.networks.network import Network
-from streambn.protocol.reports import PARTITION_CONFLICT, Hello
+from streambn.protocol.reports import PARTITION_CONFLICT, SOURCE_CONFLICT, Claim, ClaimKind, Hello
 
 
 def check_hello(
@@ -43,18 +44,54 @@ def check_hello(
             "Use another `name=` only for different events.",
             "name_conflict",
         )
-    check_partitions(hello, records)
+    check_claims(hello, records)
 
 
-def check_partitions(hello: Hello, records: Mapping[str, SiteRecord]) -> None:
-    for record in records.values() if hello.partitions else ():
-        if record.name != hello.name and (shared_partitions := record.partitions & hello.partitions):
+def check_claims(hello: Hello, records: Mapping[str, SiteRecord]) -> None:
+    """Refuse a claim that overlaps with another site's. One that the site holds already is not checked again."""
+    own_record = records.get(hello.name)
+    new_claims = defaultdict(list)
+    for claim in hello.claims:
+        if not (own_record and claim in own_record.claims and _is_exclusive(claim, own_record)):
+            new_claims[claim.location].append(claim)
+    for record in records.values() if new_claims else ():
+        conflicts = [
+            held
+            for held in (record.claims if record is not own_record else ())
+            if held.location in new_claims and _is_exclusive(held, record)
+            for claim in new_claims[held.location]
+            if claim.fingerprint.startswith(held.fingerprint) or held.fingerprint.startswith(claim.fingerprint)
+        ]
+        if conflicts:
+            claim = min(conflicts, key=lambda claim: (claim.kind, claim.location, claim.source))
             raise ProtocolError(
-                f"The partition {min(shared_partitions)!r} belongs to site {record.name!r}, so its events would be "
-                "counted twice. Select other partitions with ?partitions=, or drop that site's counts with "
-                f"`streambn sites remove {record.name}`.",
-                PARTITION_CONFLICT,
+                _describe_conflict(claim, record), SOURCE_CONFLICT if claim.fingerprint else PARTITION_CONFLICT
             )
+
+
+def _is_exclusive(claim: Claim, record: SiteRecord) -> bool:
+    if claim.kind is ClaimKind.READ or record.share.is_open:
+        return claim.kind is not ClaimKind.READ
+    # A site that closes claims the content of its followed paths instead. A retired one has not done so.
+    return record.event_count > 0 and (claim.kind is ClaimKind.COUNTED or record.is_retired)
+
+
+def _describe_conflict(claim: Claim, owner: SiteRecord) -> str:
+    remedies = []
+    if not claim.fingerprint:
+        remedies.append("select other partitions with ?partitions=")
+    if owner.state_directory:
+        remedies.append(
+            f"continue that site, with `name={owner.name}` and `state_dir=` set to {owner.state_directory!r} on host "
+            f"{owner.host!r}"
+        )
+    remedies.append(f"drop its counts with `streambn sites remove {owner.name}`")
+    if claim.fingerprint:
+        remedies.append("if these are other events, pass `duplicates=count`")
+    return (
+        f"The source {claim.source or claim.location!r} belongs to site {owner.name!r}, so its events would be counted "
+        f"twice. You can {'; or '.join(remedies)}."
+    )
 
 
 def check_capacity(network: Network, records: Mapping[str, SiteRecord]) -> None:

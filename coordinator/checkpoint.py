@@ -16,6 +16,7 @@ from streambn.counters.decay import TICKS_PER_HALF_LIFE
 from streambn.counters.shares import Share, WeightedCounts
 from streambn.errors import StorageError
 from streambn.networks.network import Network
+from streambn.protocol.reports import Claim
 from streambn.storage import Change, StateDirectory, pack_counts, unpack_counts
 
 logger = logging.getLogger(__name__)
@@ -38,13 +39,15 @@ class _StoredRecord(Struct, omit_defaults=True):
     rejected_count: int
     is_open: bool
     is_retired: bool
-    partitions: frozenset[str]
     seed: int
     counts: bytes
     levels: bytes
     has_failed: bool = False
     weighted: _StoredWeightedCounts | None = None
     held_file_count: int = 0
+    claims: frozenset[Claim] = frozenset()
+    # Format 1 had only claims of Kafka partitions.
+    partitions: frozenset[str] = frozenset()
 
 
 def _pack_weighted_counts(weighted: WeightedCounts) -> _StoredWeightedCounts:
@@ -91,7 +94,7 @@ class CoordinatorStore:
                 stored.rejected_count,
                 Share(counts, levels.copy(), stored.seed, stored.is_open, weighted),
                 stored.is_retired,
-                stored.partitions,
+                stored.claims.union(map(Claim, stored.partitions)),
                 stored.has_failed,
                 stored.held_file_count,
             )
@@ -153,13 +156,13 @@ class CoordinatorStore:
             record.rejected_count,
             record.share.is_open,
             record.is_retired,
-            record.partitions,
             record.share.seed,
             pack_counts(record.share.counts),
             record.share.levels.tobytes(),
             record.has_failed,
             _pack_weighted_counts(record.share.weighted) if record.share.weighted else None,
             record.held_file_count,
+            record.claims,
         )
         return self._writer.submit(self._commit_changes, [("records", record.name, stored)])
 

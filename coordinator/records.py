@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from streambn.answers import SiteState, SiteStatus
 from streambn.counters.shares import Share
-from streambn.protocol.reports import STALE_TIMEOUT, Hello
+from streambn.protocol.reports import STALE_TIMEOUT, Claim, Hello
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class SiteRecord:
     rejected_count: int
     share: Share
     is_retired: bool = False
-    partitions: frozenset[str] = frozenset()
+    claims: frozenset[Claim] = frozenset()
     # An error stopped the site while it followed its sources. Its counts are exact, but later events are missing.
     has_failed: bool = False
     held_file_count: int = 0

@@ -75,8 +75,8 @@ class Registry:
         share = Share.create_exact(np.zeros(self.network.cell_count, np.int64), epoch.seed)
         counts = share.compute_increments(*update, is_exact=True)
         self._check_variable_totals(self._sum_by_variable(update.cells, counts), report.event_count)
-        # Another site may have claimed a partition since the hello.
-        admission.check_partitions(hello, self.records)
+        # Another site may have claimed a source since the hello.
+        admission.check_claims(hello, self.records)
         previous = self.records.get(hello.name)
         if previous is None:
             admission.check_capacity(self.network, self.records)
@@ -90,7 +90,7 @@ class Registry:
             event_count=report.event_count,
             rejected_count=report.rejected_count,
             share=share,
-            partitions=hello.partitions,
+            claims=hello.claims,
             held_file_count=report.held_file_count,
             report_time=now,
         )
@@ -114,7 +114,7 @@ class Registry:
         if previous is None or not previous.share.is_open or previous.run_id != record.run_id:
             logger.info("Site %r is open with %s events.", record.name, f"{record.event_count:,}")
             instructions.append(CommitRecord(record))
-        elif previous and previous.partitions != record.partitions:
+        elif previous and previous.claims != record.claims:
             instructions.append(CommitRecord(record))
         if previous and (share.counts < previous.share.counts).any():
             instructions += self.end_epochs(name for name in self.get_open_names() if name != record.name)

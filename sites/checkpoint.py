@@ -12,6 +12,7 @@ from msgspec import Struct
 from streambn.errors import SourceError, StorageError
 from streambn.events.batches import CountedBatch
 from streambn.networks.serialization import deserialize_network, serialize_network
+from streambn.protocol.reports import Claim
 from streambn.sites.state_machine import Checkpoint
 from streambn.storage import DATABASE_NAME, Change, StateDirectory, pack_counts, unpack_counts
 
@@ -49,6 +50,7 @@ class SiteStore:
         self.rejected_path = self.path / _REJECTED_FILE_NAME
         self.checkpoint: Checkpoint | None = None
         self._changed_positions: dict[str, bytes] = {}
+        self._changed_claims: frozenset[Claim] | None = None
         self._rejected_file_size = 0
         self._has_unsynced_rows = False
         try:
@@ -61,6 +63,13 @@ class SiteStore:
 
     def read_positions(self) -> dict[str, bytes]:
         return dict(self._directory.read_section("positions", bytes))
+
+    def read_claims(self) -> frozenset[Claim]:
+        return dict(self._directory.read_section("claims", frozenset[Claim])).get("", frozenset())
+
+    def stage_claims(self, claims: frozenset[Claim]) -> None:
+        """Replace the stored claims at the next commit."""
+        self._changed_claims = claims
 
     def check_sources(self, sources: Iterable[str]) -> None:
         """Refuse a source that would feed the rejected rows back in. Directories are read without hidden entries."""
@@ -98,10 +107,13 @@ class SiteStore:
         run_id = next(reversed(checkpoint.run_totals))
         changes: list[Change] = [("site", "", stored), ("runs", str(run_id), checkpoint.run_totals[run_id])]
         changes += [("positions", key, position or None) for key, position in self._changed_positions.items()]
+        if self._changed_claims is not None:
+            changes.append(("claims", "", self._changed_claims))
         if not self._has_network:
             changes.append(("network", "", serialize_network(checkpoint.network)))
         self._directory.commit_changes(changes)
         self._changed_positions, self._has_network, self._has_unsynced_rows = {}, True, False
+        self._changed_claims = None
 
     def close(self) -> None:
         self._directory.close()

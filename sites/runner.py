@@ -8,7 +8,7 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,14 +17,16 @@ from streambn.events.batches import CountedBatch
 from streambn.protocol.dealer import DealerSocket
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.lifecycle import DeadlineTimer, Progress
-from streambn.protocol.reports import MAX_LOCATION_LENGTH
+from streambn.protocol.reports import Claim
 from streambn.sites.checkpoint import SiteStore
+from streambn.sites.claims import format_location, merge_claims, select_file_claims
 from streambn.sites.state_machine import Checkpoint, Instruction, ResetConnection, SendFrame, SiteStateMachine
 from streambn.tables.tracking.offsets import select_partition_keys
 
 logger = logging.getLogger(__name__)
 
 _WAITING_NOTICE_SECONDS = 2.0
+_CLAIM_CONNECT_TIMEOUT = 1.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class RunOptions:
     flush_interval: float | None
     timeout: float
     close_timeout: float
+    claims_files: bool
 
 
 class SiteRunner:
@@ -66,15 +69,14 @@ class SiteRunner:
                 self.store = SiteStore(options.state_directory, options.name)
                 resources.callback(self.store.close)
             self.positions = self.store.read_positions() if self.store else {}
-            location = str(self.store.path).encode(errors="replace").decode() if self.store else None
             self._machine = SiteStateMachine(
                 options.name,
                 self.store.checkpoint if self.store else None,
                 random.SystemRandom(),
                 host=socket.gethostname(),
-                state_directory=location and location[-MAX_LOCATION_LENGTH:],
+                state_directory=format_location(str(self.store.path)) if self.store else None,
                 replace=options.replace,
-                partitions=select_partition_keys(self.positions),
+                claims=self._read_claims(),
                 flush_interval=options.flush_interval,
             )
             self._resources = resources.pop_all()
@@ -126,11 +128,28 @@ class SiteRunner:
         if not await self.progress.wait_until(lambda: self._machine.acknowledged_flush >= flush_number, timeout):
             raise self._socket.create_timeout_error(timeout)
 
-    async def claim_partitions(self, keys: Sequence[str]) -> None:
-        self._machine.claim_partitions(keys)
-        await self.flush()
-        if self._machine.claim_error:
-            raise self._machine.claim_error
+    async def claim_sources(self, new_claims: frozenset[Claim], *, needs_answer: bool) -> None:
+        """Return once the sources may be read. Without `needs_answer`, that includes an unreachable coordinator."""
+        machine, claims = self._machine, merge_claims(self._machine.claims, new_claims)
+        if claims <= machine.claims:
+            return
+        machine.request_claims(claims)
+        flush_number = machine.request_flush()
+        self._handle_timer()
+
+        def is_answered() -> bool:
+            return machine.acknowledged_flush >= flush_number or machine.claim_error is not None
+
+        await self.progress.wait_until(is_answered, _CLAIM_CONNECT_TIMEOUT)
+        if needs_answer or self._socket.is_connected:
+            await self.progress.wait_until(is_answered, self._options.timeout)
+        if machine.claim_error:
+            raise machine.claim_error
+        if needs_answer and not is_answered():
+            raise self._socket.create_timeout_error(self._options.timeout)
+        machine.keep_claims()
+        if self.store:
+            self.store.stage_claims(select_file_claims(claims))
 
     async def close(self, *, has_failed: bool) -> None:
         """Commit, send the final report, and release the socket and the state directory."""
@@ -138,6 +157,14 @@ class SiteRunner:
             self._run_handler(partial(self._machine.request_close, has_failed=has_failed))
             if not await self.progress.wait_until(lambda: self._machine.is_closed, self._options.close_timeout):
                 raise self._create_close_error()
+
+    def _read_claims(self) -> frozenset[Claim]:
+        claims = frozenset(map(Claim, select_partition_keys(self.positions)))
+        if self.store and self.store.checkpoint:
+            if self._options.claims_files and self.store.checkpoint.event_count:
+                return claims | self.store.read_claims()
+            self.store.stage_claims(frozenset())
+        return claims
 
     def _handle_frame(self, frame: bytes) -> None:
         if self._is_disconnected:

@@ -17,7 +17,8 @@ from streambn.networks.network import Network
 from streambn.protocol.dealer import DEFAULT_TIMEOUT, validate_duration
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.keys import KeyDirectory
-from streambn.protocol.reports import validate_name
+from streambn.protocol.reports import Claim, validate_name
+from streambn.sites.claims import create_file_claims, select_file_claims
 from streambn.sites.event_buffer import EventBuffer
 from streambn.sites.ingestion import consume_batches
 from streambn.sites.runner import RunOptions, SiteRunner
@@ -78,10 +79,12 @@ class Site:
             None if flush_interval is None else validate_duration("flush_interval", flush_interval),
             validate_duration("timeout", timeout),
             validate_duration("close_timeout", close_timeout),
+            claims_files=duplicates != "count",
         )
         self._read_options = ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
         self._started_runner: SiteRunner | None = None
         self._is_open = self._has_following_failed = False
+        self._followed_paths: list[str] = []
         self._logged_row_count = 0
         self._reader_lock = asyncio.Lock()
 
@@ -184,18 +187,26 @@ class Site:
         if runner.store:
             runner.store.check_sources(paths)
 
+        def claim_sources(claims: frozenset[Claim], *, needs_answer: bool) -> None:
+            coroutine = runner.claim_sources(claims, needs_answer=needs_answer)
+            asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
         def claim_partitions(keys: Sequence[str]) -> None:
-            asyncio.run_coroutine_threadsafe(runner.claim_partitions(keys), self._loop).result()
+            claim_sources(frozenset(map(Claim, keys)), needs_answer=True)
+
+        def generate_batches(positions: dict[str, bytes], stop: threading.Event) -> Iterator[CountedBatch]:
+            if self._run_options.claims_files:
+                claim_sources(create_file_claims(paths, options), needs_answer=False)
+                self._followed_paths += paths * follow
+            yield from count_sources(
+                self.network, paths, options, positions=positions, stop=stop, claim_partitions=claim_partitions
+            )
 
         async with self._reader_lock:
             self._has_following_failed = False
             runner.reader_stop = stop = threading.Event()
-            positions = dict(runner.positions)
             try:
-                batches = count_sources(
-                    self.network, paths, options, positions=positions, stop=stop, claim_partitions=claim_partitions
-                )
-                await consume_batches(batches, self._add_source_batch, stop)
+                await consume_batches(generate_batches(dict(runner.positions), stop), self._add_source_batch, stop)
             except SourceError:
                 self._has_following_failed = follow
                 raise
@@ -215,7 +226,20 @@ class Site:
             self._buffer.close()
             self._drain_buffer()
             self._is_open = False
-        await self._runner.close(has_failed=self._has_following_failed)
+        try:
+            await self._claim_followed_files()
+        finally:
+            await self._runner.close(has_failed=self._has_following_failed)
+
+    async def _claim_followed_files(self) -> None:
+        """Claim the content that has arrived since the start, because closing releases the followed paths."""
+        if not self._followed_paths or self._runner.progress.failure:
+            return
+        try:
+            claims = await asyncio.to_thread(create_file_claims, self._followed_paths, self._read_options)
+            await self._runner.claim_sources(select_file_claims(claims), needs_answer=False)
+        except StreambnError as error:
+            logger.warning("The files that were followed stay unclaimed. %s", error)
 
     @property
     def _runner(self) -> SiteRunner:

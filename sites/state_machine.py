@@ -29,12 +29,14 @@ from streambn.protocol.integer_codec import decode_indices, decode_values, encod
 from streambn.protocol.reports import (
     HEARTBEAT_INTERVAL,
     IDENTIFIER_BITS,
-    MAX_PARTITIONS,
+    MAX_CLAIMS,
     PARTITION_CONFLICT,
     PROTOCOL_VERSION,
+    SOURCE_CONFLICT,
     STALE_TIMEOUT,
     UNKNOWN_EPOCH,
     Ack,
+    Claim,
     Hello,
     Outcome,
     Read,
@@ -104,7 +106,7 @@ class SiteStateMachine:
         host: str = "",
         state_directory: str | None = None,
         replace: bool = False,
-        partitions: Iterable[str] = (),
+        claims: Iterable[Claim] = (),
         flush_interval: float | None = None,
     ) -> None:
         self.name = name
@@ -113,9 +115,9 @@ class SiteStateMachine:
         self.held_file_count = 0
         # Flush n is complete, committed and acknowledged, once `acknowledged_flush` reaches n.
         self.acknowledged_flush = 0
-        # Why the latest `claim_partitions` was refused.
+        # Why the latest `request_claims` was refused.
         self.claim_error: StreambnError | None = None
-        self._partitions = self._owned_partitions = frozenset(partitions)
+        self.claims = self._owned_claims = frozenset(claims)
         self._rng = rng
         self._host = host
         self._state_directory = state_directory
@@ -155,12 +157,15 @@ class SiteStateMachine:
         self._requested_flush = self._sent_flush + 1
         return self._requested_flush
 
-    def claim_partitions(self, partitions: Iterable[str]) -> None:
-        """Start an epoch that claims Kafka partitions. Once the next flush completes, check `claim_error`."""
-        claimed_partitions = self._owned_partitions.union(partitions)
-        check_limit(len(claimed_partitions), MAX_PARTITIONS, "number of partitions at one site")
-        self._partitions, self.claim_error = claimed_partitions, None
+    def request_claims(self, claims: frozenset[Claim]) -> None:
+        """Start an epoch with these claims. Once the next flush completes, check `claim_error`."""
+        check_limit(len(claims), MAX_CLAIMS, "number of partitions and sources at one site")
+        self.claims, self.claim_error = claims, None
         self._end_epoch()
+
+    def keep_claims(self) -> None:
+        """Note that the claimed sources are read, even without an answer. A later refusal then stops the site."""
+        self._owned_claims, self._needs_commit = self.claims, True
 
     def request_close(self, now: float, *, has_failed: bool = False) -> list[Instruction]:
         """Commit, and require a final report with exact counts."""
@@ -236,7 +241,7 @@ class SiteStateMachine:
             state_directory=self._state_directory,
             fingerprint=self.checkpoint.network.fingerprint if self.checkpoint else None,
             replace=self.is_replacing,
-            partitions=self._partitions,
+            claims=self.claims,
         )
         frame = self._retransmission.start(encode_message(hello), now)
         if self._unacknowledged_epoch_count <= 1:
@@ -277,9 +282,9 @@ class SiteStateMachine:
     def _handle_refusal(self, refusal: Refusal) -> None:
         if refusal.reply_to is None or refusal.reply_to != (self._epoch.id if self._epoch else self._nonce):
             return
-        if refusal.code == PARTITION_CONFLICT and self._partitions != self._owned_partitions:
-            # Nothing was read from the new partitions, so the site can go on without them and close normally.
-            self._partitions, self.claim_error = self._owned_partitions, create_error(refusal)
+        if refusal.code in (PARTITION_CONFLICT, SOURCE_CONFLICT) and self.claims != self._owned_claims:
+            # Nothing was read from the new sources, so the site can go on without them and close normally.
+            self.claims, self.claim_error = self._owned_claims, create_error(refusal)
         elif refusal.code != UNKNOWN_EPOCH:
             raise create_error(refusal)
         self._end_epoch()
@@ -357,7 +362,7 @@ class SiteStateMachine:
         self._retransmission.stop()
         # The record now belongs to this incarnation. Replacing again could overwrite a later replacement.
         self.is_replacing = False
-        self._owned_partitions = self._partitions
+        self._owned_claims = self.claims
         self._unacknowledged_epoch_count = 0
         self.acknowledged_flush = self._sent_flush
         self.is_closed = epoch.is_final

@@ -22,7 +22,7 @@ def restored(workspace, request):
 
 def test_coordinator_directory_opens(restored):
     store = CoordinatorStore(restored.directory / "coordinator", load_network(restored.directory / "network.toml"))
-    assert {record.name: len(record.partitions) for record in store.read_records()} == {"east": 1, "west": 0, "old": 0}
+    assert {record.name: len(record.claims) for record in store.read_records()} == {"east": 1, "west": 0, "old": 0}
     assert len(store.read_removed_incarnations()) == 1
     store.close()
 

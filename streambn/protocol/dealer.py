@@ -77,8 +77,12 @@ class DealerSocket:
     def has_lost_connection(self) -> bool:
         return self._has_connected and self._last_event not in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED)
 
+    @property
+    def is_connected(self) -> bool:
+        return self._last_event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+
     def send_frame(self, frame: bytes) -> None:
-        if self._last_event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+        if self.is_connected:
             self._reader.send_parts(frame)
 
     def reset_connection(self) -> None:
@@ -94,7 +98,7 @@ class DealerSocket:
 
     def describe_connection_failure(self) -> str:
         """Return the likely reason why the coordinator does not answer."""
-        if self._last_event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+        if self.is_connected:
             return "It was connected, so it is overloaded, suspended or cut off by the network."
         if self._handshake_failure_count:
             return self._describe_handshake_failure()

@@ -14,13 +14,15 @@ IDENTIFIER_BITS = 63
 SNAPSHOT_SEQUENCE = 1
 MAX_LIST_COLUMN_LENGTH = 12
 MAX_LOCATION_LENGTH = 1024
-MAX_PARTITIONS = 4096
+MAX_CLAIMS = 8192
+MAX_CLAIM_FINGERPRINT_BYTES = 1024
 
 HEARTBEAT_INTERVAL = 5.0
 STALE_TIMEOUT = 3 * HEARTBEAT_INTERVAL
 
 UNKNOWN_EPOCH = "unknown_epoch"
 PARTITION_CONFLICT = "partition_conflict"
+SOURCE_CONFLICT = "source_conflict"
 UNAUTHORIZED = "unauthorized"
 
 # A name is also a directory name and a key file name.
@@ -43,6 +45,27 @@ def validate_name(name: str) -> None:
         )
 
 
+class ClaimKind(IntEnum):
+    # Content that is part of the site's counts.
+    COUNTED = 0
+    # A path whose future content the site counts until it closes.
+    FOLLOWED = 1
+    # A path that the site reads once. It conflicts with a followed path, but excludes no later site.
+    READ = 2
+
+
+class Claim(Struct, frozen=True, array_like=True):
+    """Two claims overlap if their locations are equal, and one fingerprint is a prefix of the other.
+
+    A Kafka partition has an empty fingerprint. `source` names the claim in messages, if `location` does not.
+    """
+
+    location: Location
+    fingerprint: Annotated[bytes, Meta(max_length=MAX_CLAIM_FINGERPRINT_BYTES)] = b""
+    kind: ClaimKind = ClaimKind.COUNTED
+    source: Location = ""
+
+
 class Hello(Struct, tag=0, frozen=True, array_like=True):
     """A site asks for a new epoch."""
 
@@ -55,8 +78,8 @@ class Hello(Struct, tag=0, frozen=True, array_like=True):
     state_directory: Location | None
     fingerprint: Location | None
     replace: bool
-    # Every Kafka partition that the site has read or is about to read.
-    partitions: Annotated[frozenset[Location], Meta(max_length=MAX_PARTITIONS)] = frozenset()
+    # What the site has read or is about to read.
+    claims: Annotated[frozenset[Claim], Meta(max_length=MAX_CLAIMS)] = frozenset()
 
 
 class Welcome(Struct, tag=1, frozen=True, array_like=True):

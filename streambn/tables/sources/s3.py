@@ -131,7 +131,7 @@ def translate_errors(url: str) -> Iterator[None]:
         reason = str(error).rpartition(" operation: ")[2].rstrip(".")
         if _DENIAL_PATTERN.search(str(error)):
             raise InaccessibleObjectError(f"Access to {url} is denied ({reason}). {_describe_credentials()}") from None
-        raise ObjectStoreError(f"Cannot read {url} from {_get_endpoint() or 'S3'}: {reason}.") from None
+        raise ObjectStoreError(f"Cannot read {url} from {get_endpoint() or 'S3'}: {reason}.") from None
 
 
 def _describe_credentials() -> str:
@@ -159,12 +159,12 @@ def _get_bucket(url: str) -> str:
     return _get_location(url).partition("/")[0]
 
 
-def _get_endpoint() -> str | None:
+def get_endpoint() -> str | None:
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
 
 
 def _get_file_system(url: str) -> Any:
-    return _create_file_system(_get_bucket(url), _get_endpoint())
+    return _create_file_system(_get_bucket(url), get_endpoint())
 
 
 @lru_cache
