@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -113,7 +114,8 @@ class Account:
 
     def start_site(self, site, *options, name="demo", region="us-east-1"):
         download_keys(self.aws.get_region(region), name, site, Path(f"{site}-keys"))
-        return self.workspace.start("site", "events.csv", "--name", site, "--keys", f"{site}-keys", *options)
+        path = shutil.copy("events.csv", f"{site}.csv")
+        return self.workspace.start("site", path, "--name", site, "--keys", f"{site}-keys", *options)
 
     def get_status(self):
         return json.loads(self.run_command("status --name demo --json"))
