@@ -6,7 +6,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-system lint check-install benchmark reproduce scale faults crashes partitions outage soak fuzz check-networks
+.PHONY: demo test test-system lint check-install benchmark reproduce wire scale faults crashes partitions outage soak fuzz check-networks
 
 demo: .venv/core.stamp
 	$(BIN)/streambn simulate alarm
@@ -39,6 +39,9 @@ reproduce: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.reproduce
 	$(BIN)/python -m benchmarks.prediction_accuracy
 	$(BIN)/python -m benchmarks.drift
+
+wire: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.wire
 
 scale: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.scale

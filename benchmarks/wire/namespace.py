@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -39,7 +40,7 @@ def read_ip_bytes() -> int:
 
 
 def calibrate_exchanges(has_keys: bool) -> list[float]:
-    """Return the IP bytes of a frame of each calibration size together with its reply, which has the smallest."""
+    """Return the median IP bytes of a frame of each calibration size and its reply, which has the smallest size."""
     with zmq.Context() as context, context.socket(zmq.ROUTER) as router, context.socket(zmq.DEALER) as dealer:
         if has_keys:
             dealer.curve_serverkey, router.curve_secretkey = zmq.curve_keypair()
@@ -57,7 +58,7 @@ def calibrate_exchanges(has_keys: bool) -> list[float]:
 
         exchange_frames(CALIBRATION_SIZES[0])
         return [
-            sum(exchange_frames(size) for _ in range(_CALIBRATION_EXCHANGE_COUNT)) / _CALIBRATION_EXCHANGE_COUNT
+            statistics.median(exchange_frames(size) for _ in range(_CALIBRATION_EXCHANGE_COUNT))
             for size in CALIBRATION_SIZES
         ]
 

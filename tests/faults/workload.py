@@ -92,7 +92,7 @@ class Workload:
             self._cluster.coordinator.send_query(exact_timeout)
 
     def _send_exact_queries(self, host):
-        """Sometimes a second query follows more events, so that it arrives during the first one's round."""
+        """Sometimes a second query follows more events, so that it arrives while the first one waits."""
 
         def add_events_and_query():
             if self._context.has_faults:
