@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from msgspec import Struct
 
 from streambn.coordinator.exact_reads import ExactReads, ReadResult
 from streambn.coordinator.instructions import ComputeResponse, Instruction, SendFrame, encode_refusal
@@ -18,12 +17,13 @@ from streambn.networks.serialization import serialize_cpds
 from streambn.protocol.codec import encode_response
 from streambn.protocol.requests import (
     ModelCall,
-    PosteriorCall,
+    MostProbableCall,
     RemoveCall,
     Request,
     RetireCall,
     SerializedModel,
     StatusCall,
+    get_subject,
 )
 from streambn.queries import ModelView, QueryEngine
 
@@ -51,17 +51,18 @@ class RequestHandler:
             instructions.append(SendFrame(route, encode_response(nonce, record.get_status(now))))
             return instructions + self._reads.release_site(call.name, now)
 
-        compute_result: Callable[[ModelView], Struct] = self._serialize_model
-        is_cheap, query = False, None
+        compute_result: Callable[[ModelView], object] = self._serialize_model
+        query = None
         if not isinstance(call, ModelCall):
-            query = self._engine.parse_query(
-                call.variable if isinstance(call, PosteriorCall) else call.event, call.given
-            )
-            compute_result, is_cheap = partial(self._engine.answer_query, query), self._engine.is_cheap(query)
+            is_most_probable = isinstance(call, MostProbableCall)
+            query = self._engine.parse_query(get_subject(call), call.given, call.do, is_most_probable=is_most_probable)
+            compute_result = partial(self._engine.answer_query, query)
 
         def respond(view: ModelView) -> list[Instruction]:
             compute_frame = partial(_compute_frame, nonce, compute_result, view)
-            return [SendFrame(route, compute_frame()) if is_cheap else ComputeResponse(route, nonce, compute_frame)]
+            if query and self._engine.is_cheap(query, view):
+                return [SendFrame(route, compute_frame())]
+            return [ComputeResponse(route, nonce, compute_frame)]
 
         def respond_exactly(result: ReadResult, response_time: float) -> list[Instruction]:
             if not result.unanswered_sites:
@@ -74,10 +75,7 @@ class RequestHandler:
 
         if call.exact_timeout is None:
             return respond(self._views.get_view(now))
-        variables = None
-        if query and isinstance(query.event, dict):
-            subjects = query.event if query.target is None else [query.target]
-            variables = self._registry.network.find_ancestors([*subjects, *query.evidence])
+        variables = self._registry.network.find_ancestors(query.list_variables()) if query else None
         return self._reads.request_counts(variables, now + call.exact_timeout, respond_exactly, now, route)
 
     def _create_exact_view(self, result: ReadResult, now: float) -> ModelView:
@@ -91,6 +89,7 @@ class RequestHandler:
         return replace(
             ModelView(cpds) if is_exact else self._views.get_view(now),
             cpds=cpds,
+            statistics=self._views.create_statistics(counts, is_exact=is_exact),
             event_count=sum(reading.event_count for reading in readings),
             weighted_event_count=weighted_event_count,
             stale_sites=sorted(name for name, record in records.items() if record.has_failed),
@@ -100,7 +99,7 @@ class RequestHandler:
         return SerializedModel(self._network_bytes, serialize_cpds(view.cpds), view.epsilon, view.stale_sites)
 
 
-def _compute_frame(nonce: int, compute_result: Callable[[ModelView], Struct], view: ModelView) -> bytes:
+def _compute_frame(nonce: int, compute_result: Callable[[ModelView], object], view: ModelView) -> bytes:
     try:
         return encode_response(nonce, compute_result(view))
     except StreambnError as error:

@@ -9,11 +9,10 @@ from msgspec.structs import asdict
 from streambn.answers import Status, Traffic, VariableStatus
 from streambn.coordinator.registry import Registry
 from streambn.coordinator.settings import Settings
+from streambn.networks.cpd_posterior import CountStatistics
 from streambn.networks.cpds import compute_cpds, compute_empty_row_shares
+from streambn.networks.network import FloatArray
 from streambn.queries import ModelView
-
-# A variable's estimated total may fall short of the event count by this many standard deviations by chance alone.
-_SKIPPED_EVENT_DEVIATIONS = 5
 
 
 class ViewBuilder:
@@ -60,6 +59,15 @@ class ViewBuilder:
             weighted_event_count=self._registry.counter.get_weighted_event_count(),
         )
 
+    def create_statistics(self, counts: FloatArray, *, is_exact: bool) -> CountStatistics:
+        """Describe the counter's estimates, or `counts` that were read from the sites, for credible intervals."""
+        network, counter = self._settings.network, self._registry.counter
+        variances = None if is_exact else counter.compute_variances()
+        effective_counts = None
+        if (mean_weight := counter.get_mean_weight()) != 1:
+            effective_counts = np.add.reduceat(counts, network.cell_offsets[:-1]) / mean_weight
+        return CountStatistics(network, counts, self._settings.pseudo_counts, variances, effective_counts)
+
     def _update_stale_sites(self, now: float) -> None:
         stale_times = {name: record.get_stale_time() for name, record in self._registry.records.items()}
         self._stale_sites = sorted(name for name, stale_time in stale_times.items() if now >= stale_time)
@@ -68,22 +76,23 @@ class ViewBuilder:
 
     def _build_model_view(self) -> ModelView:
         settings, counter = self._settings, self._registry.counter
-        cpds = compute_cpds(settings.network, counter.compute_estimates(), settings.pseudo_counts)
-        if not counter.variances.any():
-            return ModelView(cpds, epsilon=0.0, delta=0.0)
+        counts = counter.compute_estimates()
+        statistics = self.create_statistics(counts, is_exact=not counter.variances.any())
+        view = ModelView(compute_cpds(settings.network, counts, settings.pseudo_counts), statistics=statistics)
+        if statistics.variances is None:
+            return view
         share_version = self._registry.share_version
         if share_version == self._checked_share_version or not (cells := counter.find_cells_over_budget()).size:
             self._checked_share_version = share_version
-            return ModelView(cpds, settings.epsilon, settings.delta, budgets=settings.budgets)
+            return dataclasses.replace(view, epsilon=settings.epsilon, delta=settings.delta, budgets=settings.budgets)
         awaited_sites = [name for name, record in self._registry.records.items() if record.share.levels[cells].any()]
-        return ModelView(cpds, epsilon=None, delta=None, awaited_sites=sorted(awaited_sites))
+        return dataclasses.replace(view, epsilon=None, delta=None, awaited_sites=sorted(awaited_sites))
 
     def _describe_variables(self) -> list[VariableStatus]:
         network, counter, event_count = self._settings.network, self._registry.counter, self._registry.event_count
         estimates = counter.compute_unweighted_estimates()
-        skipped_counts = event_count - np.add.reduceat(estimates, network.cell_offsets[:-1])
-        deviations = np.sqrt(np.add.reduceat(counter.variances / 12, network.cell_offsets[:-1]))
-        skipped_counts[skipped_counts <= _SKIPPED_EVENT_DEVIATIONS * deviations] = 0
+        statistics = CountStatistics(network, estimates, variances=counter.variances / 12)
+        skipped_counts = statistics.compute_skipped_totals(event_count)
         skipped_shares = (skipped_counts / max(event_count, 1)).tolist()
         empty_row_shares = compute_empty_row_shares(network, estimates).tolist()
         return list(map(VariableStatus, network.variables, skipped_shares, empty_row_shares))

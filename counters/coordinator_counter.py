@@ -126,6 +126,12 @@ class CoordinatorCounter:
     def get_weighted_event_count(self) -> float | None:
         return None
 
+    def get_mean_weight(self) -> float:
+        return 1.0
+
+    def compute_variances(self) -> FloatArray:
+        return self.variances / 12
+
     def weigh_counts(
         self, share: Share, cells: IntArray, counts: IntArray, new_event_count: int
     ) -> WeightedCounts | None:

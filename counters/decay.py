@@ -55,7 +55,7 @@ class DecayingCounter(CoordinatorCounter):
         super().__init__(cell_deviations)
         self.tick = tick
         self._shares: dict[Share, None] = {}
-        self._weighted_event_count = 0.0
+        self._weighted_event_count = self._squared_weight_total = 0.0
         self._weighted_totals, self._weighted_corrections, self._weighted_variances = np.zeros(
             (3, len(cell_deviations))
         )
@@ -65,6 +65,7 @@ class DecayingCounter(CoordinatorCounter):
         weight = compute_weight(tick - self.tick)
         self.tick = tick
         self._weighted_event_count *= weight
+        self._squared_weight_total *= weight**2
         _decay_values(self._weighted_totals, weight)
         _decay_values(self._weighted_corrections, weight)
         _decay_values(self._weighted_variances, weight**2)
@@ -77,7 +78,7 @@ class DecayingCounter(CoordinatorCounter):
     def remove_share(self, share: Share) -> None:
         """Also discard the share's rounding errors, which may exceed the weighted counts that remain."""
         super().remove_share(share)
-        self._weighted_event_count = 0.0
+        self._weighted_event_count = self._squared_weight_total = 0.0
         for totals in self._weighted_totals, self._weighted_corrections, self._weighted_variances:
             totals.fill(0)
         for other_share in self._shares:
@@ -104,7 +105,9 @@ class DecayingCounter(CoordinatorCounter):
         weighted_counts = weighted.counts[cells] + (covered_counts - reported_counts)
         _decay_values(weighted_counts, weight)
         weighted_counts += counts - covered_counts
-        return WeightedCounts(self.tick, weighted_counts, weight * weighted.event_count + new_event_count)
+        event_count = weight * weighted.event_count + new_event_count
+        squared_weight_total = weight**2 * weighted.squared_weight_total + new_event_count
+        return WeightedCounts(self.tick, weighted_counts, event_count, squared_weight_total)
 
     def _add_event_count(self, share: Share, event_count: int) -> None:
         """Count an update's events. This chooses the update's tick."""
@@ -114,7 +117,10 @@ class DecayingCounter(CoordinatorCounter):
             weight = self._get_weight(share)
             _decay_values(weighted.counts, weight)
             weighted.tick, weighted.event_count = self.tick, weight * weighted.event_count
+            weighted.squared_weight_total *= weight**2
         weighted.event_count += event_count
+        weighted.squared_weight_total += event_count
+        self._squared_weight_total += self._get_weight(share) ** 2 * event_count
         self._weighted_event_count += self._get_weight(share) * event_count
 
     def apply_update(self, share: Share, cells: IntArray, increments: IntArray, new_event_count: int) -> None:
@@ -139,6 +145,14 @@ class DecayingCounter(CoordinatorCounter):
 
     def get_weighted_event_count(self) -> float:
         return max(self._weighted_event_count, 0.0)
+
+    def get_mean_weight(self) -> float:
+        if min(self._weighted_event_count, self._squared_weight_total) <= MIN_WEIGHT**2:
+            return 1.0
+        return min(1.0, self._squared_weight_total / self._weighted_event_count)
+
+    def compute_variances(self) -> FloatArray:
+        return np.maximum(self._weighted_variances, 0) / 12
 
     def compute_estimates(self) -> FloatArray:
         totals: FloatArray = np.multiply(self._reported_totals, MIN_WEIGHT)
@@ -197,6 +211,7 @@ class DecayingCounter(CoordinatorCounter):
     def _accumulate_weighted_counts(self, share: Share, sign: int) -> None:
         weighted, weight = _get_weighted_counts(share), self._get_weight(share)
         self._weighted_event_count += sign * weight * weighted.event_count
+        self._squared_weight_total += sign * weight**2 * weighted.squared_weight_total
         self._weighted_totals += sign * weight * weighted.counts
         (cells,) = (share.levels > 0).nonzero()
         widths = BUCKET_WIDTHS[share.levels[cells]]

@@ -68,6 +68,12 @@ class Aggregator(Protocol):
     def get_weighted_event_count(self) -> float | None:
         """Return the sum of the events' weights, or None without a half-life."""
 
+    def get_mean_weight(self) -> float:
+        """Return the sum of the events' squared weights over that of their weights. It is 1 without a half-life."""
+
+    def compute_variances(self) -> FloatArray:
+        """Return the variance of each entry of `compute_estimates`."""
+
     def weigh_counts(
         self, share: Share, cells: IntArray, counts: IntArray, new_event_count: int
     ) -> WeightedCounts | None:

@@ -1,5 +1,6 @@
 """What the coordinator stores of one site's counter."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,11 @@ class WeightedCounts:
     tick: int
     counts: FloatArray
     event_count: float
+    squared_weight_total: float = math.inf
+
+    def __post_init__(self) -> None:
+        # No weight exceeds 1, so this bound stands in for an unknown total.
+        self.squared_weight_total = min(self.squared_weight_total, self.event_count)
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ A row is the cells of one variable under one parent configuration. Rows are numb
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Literal, TypeVar
 
@@ -36,6 +36,11 @@ class RowLayout:
     starts: IntArray
     lengths: IntArray
     offsets: IntArray
+
+    @cached_property
+    def cell_rows(self) -> IntArray:
+        """The row of each cell."""
+        return np.arange(len(self.lengths)).repeat(self.lengths)
 
 
 @lru_cache(maxsize=8)

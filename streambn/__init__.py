@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streambn.answers import Answer as Answer
+    from streambn.answers import MostProbable as MostProbable
+    from streambn.answers import MostProbableAnswer as MostProbableAnswer
     from streambn.answers import Posterior as Posterior
     from streambn.answers import Status as Status
     from streambn.backfill.service import BackfillResult as BackfillResult
@@ -35,6 +37,8 @@ _MODULE_BY_NAME = {
     "Estimator": "estimator",
     "HttpSettings": "coordinator.dashboard.settings",
     "Model": "model",
+    "MostProbable": "answers",
+    "MostProbableAnswer": "answers",
     "Network": "networks.network",
     "Posterior": "answers",
     "Site": "sites.service",

@@ -1,5 +1,6 @@
 """What a coordinator returns to its clients. The attribute names are the keys of the commands' JSON output."""
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -7,28 +8,36 @@ from msgspec import Struct
 SiteState: TypeAlias = Literal["open", "stale", "closed", "retired"]
 
 
-class BoundedProbability(Struct, frozen=True):
-    """A probability, with bounds on the value that exact counts would give.
+# These are dataclasses, because a `Struct` cannot inherit fields from two classes.
+@dataclass(frozen=True)
+class BoundedProbability:
+    """A probability with two intervals.
 
-    The bounds cover the tracking error only: they are not a confidence interval for the true probability. They are
-    None while the coordinator cannot prove them. `log_probability` is None for a probability of exactly 0.
+    Attributes:
+        log_probability: None for a probability of exactly 0.
+        lower, upper: Bounds on the value that exact counts would give. None while they cannot be proved.
+        credible_lower, credible_upper: A 95% interval for the true probability, which assumes the network's structure
+            and includes the tracking error. None for a network file.
     """
 
     probability: float
     log_probability: float | None
     lower: float | None
     upper: float | None
+    credible_lower: float | None
+    credible_upper: float | None
 
 
-class Answer(BoundedProbability, frozen=True):
-    """The answer to a joint, marginal or conditional query.
+@dataclass(frozen=True, kw_only=True)
+class AnswerContext:
+    """What an answer rests on.
 
     Attributes:
         epsilon: The bound on this answer's log error. Only the CPDs that the query depends on add to it.
         delta: The probability with which the bound may fail.
         event_count: The events that the sites have reported, never weighted. None for a network file.
-        support_count: `event_count` times the probability of the evidence. With a half-life, `weighted_event_count`
-            takes the place of `event_count`.
+        support_count: The events counted in every CPD that the query depends on, times the probability of the evidence.
+            It is weighted under a half-life, and None for a network file or an intervention.
         stale_sites: Open sites that stopped reporting, whose recent events may be missing.
         awaited_sites: Sites that must report before there are bounds again.
         weighted_event_count: The sum of the events' weights, or None without a half-life.
@@ -43,18 +52,34 @@ class Answer(BoundedProbability, frozen=True):
     weighted_event_count: float | None = None
 
 
-class Posterior(Struct, frozen=True):
-    """The distribution of one variable. The other attributes are those of `Answer`, and apply to each state."""
+@dataclass(frozen=True)
+class Answer(AnswerContext, BoundedProbability):
+    """The answer to a joint, marginal or conditional query."""
+
+
+@dataclass(frozen=True)
+class Posterior(AnswerContext):
+    """The distribution of one variable. The context applies to each state."""
 
     variable: str
     distribution: dict[str, BoundedProbability]
-    epsilon: float | None
-    delta: float | None
-    event_count: int | None
-    support_count: float | None
-    stale_sites: list[str]
-    awaited_sites: list[str]
-    weighted_event_count: float | None = None
+
+
+@dataclass(frozen=True)
+class MostProbable:
+    """The jointly most probable states of some variables, and their probability given the evidence."""
+
+    assignment: dict[str, str]
+    probability: float
+    log_probability: float | None
+
+
+@dataclass(frozen=True)
+class MostProbableAnswer(Answer, MostProbable):
+    """A coordinator's `MostProbable`. It has tracking bounds only if the CPDs that it depends on are exact."""
+
+
+QueryResult: TypeAlias = Answer | Posterior | dict[str, Posterior]
 
 
 class SiteStatus(Struct, frozen=True):

@@ -9,17 +9,18 @@ import atexit
 import os
 import queue
 import threading
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from streambn import client
-from streambn.answers import Answer, Posterior, SiteStatus, Status
+from streambn.answers import Answer, MostProbableAnswer, Posterior, SiteStatus, Status
 from streambn.errors import ParameterError
 from streambn.model import Model
 from streambn.networks.network import Network
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
+from streambn.query_terms import Terms
 from streambn.sites import service
 
 _Result = TypeVar("_Result")
@@ -171,14 +172,22 @@ class Client(_BlockingService[client.Client]):
         super().__init__(client.Client(endpoint, **options))
 
     def get_probability(
-        self, event: Mapping[str, object], given: Mapping[str, object] | None = None, *, exact: bool = False
+        self, event: Mapping[str, object], given: Terms = None, do: Terms = None, *, exact: bool = False
     ) -> Answer:
-        return self._run_coroutine(self._service.get_probability(event, given, exact=exact))
+        return self._run_coroutine(self._service.get_probability(event, given, do, exact=exact))
 
-    def get_posterior(
-        self, variable: str, given: Mapping[str, object] | None = None, *, exact: bool = False
-    ) -> Posterior:
-        return self._run_coroutine(self._service.get_posterior(variable, given, exact=exact))
+    def get_posterior(self, variable: str, given: Terms = None, do: Terms = None, *, exact: bool = False) -> Posterior:
+        return self._run_coroutine(self._service.get_posterior(variable, given, do, exact=exact))
+
+    def get_marginals(
+        self, given: Terms = None, do: Terms = None, *, variables: Iterable[str] | None = None, exact: bool = False
+    ) -> dict[str, Posterior]:
+        return self._run_coroutine(self._service.get_marginals(given, do, variables=variables, exact=exact))
+
+    def get_most_probable(
+        self, variables: Iterable[str] | None = None, given: Terms = None, do: Terms = None, *, exact: bool = False
+    ) -> MostProbableAnswer:
+        return self._run_coroutine(self._service.get_most_probable(variables, given, do, exact=exact))
 
     def get_model(self, *, exact: bool = False) -> Model:
         return self._run_coroutine(self._service.get_model(exact=exact))

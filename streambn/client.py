@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import msgspec
 
-from streambn.answers import Answer, Posterior, SiteStatus, Status
+from streambn.answers import Answer, MostProbableAnswer, Posterior, SiteStatus, Status
 from streambn.errors import ParameterError, ProtocolError, format_names, quote_text
 from streambn.protocol.codec import decode_downstream, decode_result, encode_message
 from streambn.protocol.dealer import DEFAULT_TIMEOUT, DealerSocket, validate_duration
@@ -19,7 +19,10 @@ from streambn.protocol.requests import (
     MAX_EXACT_TIMEOUT,
     MAX_PENDING_REQUESTS,
     Call,
+    Evidence,
+    MarginalsCall,
     ModelCall,
+    MostProbableCall,
     PosteriorCall,
     ProbabilityCall,
     RemoveCall,
@@ -31,6 +34,7 @@ from streambn.protocol.requests import (
     create_error,
     create_refusal,
 )
+from streambn.query_terms import Terms, list_variables, parse_likelihoods
 
 if TYPE_CHECKING:
     from streambn.model import Model
@@ -86,18 +90,32 @@ class Client:
         self._fail_requests(ProtocolError("The client was closed before the response arrived.", "closed"))
 
     async def get_probability(
-        self, event: Mapping[str, object], given: Mapping[str, object] | None = None, *, exact: bool = False
+        self, event: Mapping[str, object], given: Terms = None, do: Terms = None, *, exact: bool = False
     ) -> Answer:
-        """Return the probability of `event`, conditional on `given`."""
-        call = ProbabilityCall(_format_assignment(event), _format_assignment(given), self._get_exact_timeout(exact))
+        """Return the probability of `event`. `given` and `do` are those of `Model.get_probability`."""
+        call = ProbabilityCall(_format_assignment(event), *self._format_conditions(given, do, exact))
         return await self._send_call(call, Answer)
 
     async def get_posterior(
-        self, variable: str, given: Mapping[str, object] | None = None, *, exact: bool = False
+        self, variable: str, given: Terms = None, do: Terms = None, *, exact: bool = False
     ) -> Posterior:
-        """Return the distribution of `variable`, conditional on `given`."""
-        call = PosteriorCall(str(variable), _format_assignment(given), self._get_exact_timeout(exact))
+        """Return the distribution of `variable`."""
+        call = PosteriorCall(str(variable), *self._format_conditions(given, do, exact))
         return await self._send_call(call, Posterior)
+
+    async def get_marginals(
+        self, given: Terms = None, do: Terms = None, *, variables: Iterable[str] | None = None, exact: bool = False
+    ) -> dict[str, Posterior]:
+        """Return the distribution of each of `variables`, by default of every variable."""
+        call = MarginalsCall(list_variables(variables), *self._format_conditions(given, do, exact))
+        return await self._send_call(call, dict[str, Posterior])
+
+    async def get_most_probable(
+        self, variables: Iterable[str] | None = None, given: Terms = None, do: Terms = None, *, exact: bool = False
+    ) -> MostProbableAnswer:
+        """Return the jointly most probable states of `variables`, by default of all that have no fixed state."""
+        call = MostProbableCall(list_variables(variables), *self._format_conditions(given, do, exact))
+        return await self._send_call(call, MostProbableAnswer)
 
     async def get_model(self, *, exact: bool = False) -> "Model":
         """Download the current CPDs. A warning is logged if they lack recent events or their guarantee."""
@@ -128,6 +146,12 @@ class Client:
         """Drop a site's counts, and return its last status."""
         validate_name(name)
         return await self._send_call(RemoveCall(name), SiteStatus)
+
+    def _format_conditions(
+        self, given: Terms, do: Terms, exact: bool
+    ) -> tuple[Evidence, float | None, dict[str, str] | None]:
+        """Return the fields that all queries share."""
+        return _format_evidence(given), self._get_exact_timeout(exact), _format_assignment(do) or None
 
     def _get_exact_timeout(self, exact: bool) -> float | None:
         return min(_EXACT_TIMEOUT_SHARE * self._timeout, MAX_EXACT_TIMEOUT) if exact else None
@@ -196,4 +220,16 @@ def _format_assignment(assignment: Mapping[str, object] | None) -> dict[str, str
             raise ParameterError(
                 f"Expected a mapping from variable to state, not {type(assignment).__name__}."
             ) from None
-        return {str(name): "" if state is None else str(state) for name, state in assignment.items()}
+        return {str(name): _format_state(state) for name, state in assignment.items()}
+
+
+def _format_evidence(given: Terms) -> Evidence:
+    evidence: Evidence = {**_format_assignment(given)}
+    for name, value in (given or {}).items():
+        if type(value) is not str and (weights := parse_likelihoods(name, value)) is not None:
+            evidence[str(name)] = {_format_state(state): weight for state, weight in weights.items()}
+    return evidence
+
+
+def _format_state(state: object) -> str:
+    return "" if state is None else str(state)

@@ -9,23 +9,26 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streambn.answers import MostProbable
 from streambn.errors import EventError, NetworkError, ParameterError
-from streambn.networks.counting.code_columns import select_chunk_event_count
+from streambn.networks.counting.code_columns import select_chunk_event_count, select_code_dtype
 from streambn.networks.cpds import get_cpd_rows, validate_cpds
 from streambn.networks.formats.files import read_network_file, write_network_file
-from streambn.networks.inference.elimination import InferenceEngine
+from streambn.networks.inference.conditions import parse_conditions
 from streambn.networks.network import Codes, FloatArray, Network
 from streambn.networks.pgmpy_adapter import convert_from_pgmpy, convert_to_pgmpy
 from streambn.networks.sampling import Sampler
-from streambn.networks.states import NameMatcher
+from streambn.queries import QueryEngine
+from streambn.query_terms import Terms, list_variables
 from streambn.tables.read_options import ReadOptions, collect_names
 
 if TYPE_CHECKING:
     import pyarrow
 
     from streambn.events.inputs import InputEncoder
-    from streambn.events.results import TableBuilder
+    from streambn.events.results import TableBuilder, Task
     from streambn.networks.inference.scoring import Scorer
 
 _MAX_CACHED_ENCODERS = 8
@@ -60,26 +63,54 @@ class Model:
         # The inference caches hold locks, which cannot be pickled.
         return Model, (self.network, self.cpds)
 
-    def get_probability(self, event: Mapping[str, object], given: Mapping[str, object] | None = None) -> float:
-        """Return P(event | given), where both map variables to states. Other variables are summed out.
+    def get_probability(self, event: Mapping[str, object], given: Terms = None, do: Terms = None) -> float:
+        """Return P(event | given), where `event` maps variables to states. Other variables are summed out.
 
-        Raise `QueryError` if `given` has probability 0, and `LimitError` if the query is too large to answer exactly.
+        `given` maps a variable to its state, to a list of its possible states, or to a map from states to likelihoods.
+        `do` sets variables by intervention, which is meaningful only if the arcs are causal. Raise `QueryError` if
+        `given` has probability 0, and `LimitError` if the query is too large to answer exactly.
         """
-        return math.exp(self.get_log_probability(event, given))
+        return math.exp(self.get_log_probability(event, given, do))
 
-    def get_log_probability(self, event: Mapping[str, object], given: Mapping[str, object] | None = None) -> float:
+    def get_log_probability(self, event: Mapping[str, object], given: Terms = None, do: Terms = None) -> float:
         """Return ln P(event | given). It does not underflow, and is -inf only for an impossible event."""
-        if given is None and (codes := self._matcher.encode_exact_event(event)):
-            return self._engine.compute_log_joint(self.cpds, codes)
-        evidence = self._encode_evidence(given)
-        return self._engine.compute_log_probability(self.cpds, self._matcher.encode_assignment(event), evidence)[0]
+        matcher, solver = self._engine.matcher, self._engine.solver
+        if given is None and do is None and (codes := matcher.encode_exact_event(event)):
+            return solver.elimination.compute_log_joint(self.cpds, codes)
+        conditions = parse_conditions(matcher, given, do)
+        return solver.compute_log_probability(self.cpds, matcher.encode_assignment(event), conditions)[0]
 
-    def get_posterior(self, variable: str, given: Mapping[str, object] | None = None) -> dict[str, float]:
+    def get_posterior(self, variable: str, given: Terms = None, do: Terms = None) -> dict[str, float]:
         """Return P(state | given) for each state of `variable`."""
-        target = self._matcher.match_variable(variable)
-        log_posterior, _ = self._engine.compute_log_posterior(self.cpds, target, self._encode_evidence(given))
-        states = self.network.states[self.network.variables[target]]
-        return dict(zip(states, np.exp(log_posterior).tolist(), strict=True))
+        matcher, solver = self._engine.matcher, self._engine.solver
+        target = matcher.match_variable(variable)
+        log_posterior, _ = solver.compute_log_posterior(self.cpds, target, parse_conditions(matcher, given, do))
+        return dict(zip(self.network.states[self.network.variables[target]], map(math.exp, log_posterior), strict=True))
+
+    def get_marginals(
+        self, given: Terms = None, do: Terms = None, *, variables: Iterable[str] | None = None
+    ) -> dict[str, dict[str, float]]:
+        """Return the posterior of each of `variables`, by default of every variable.
+
+        >>> load_model("asia").get_marginals(given={"lung": "yes"})["either"]
+        {'yes': 1.0, 'no': 0.0}
+        """
+        query = self._engine.parse_query(list_variables(variables), given, do)
+        marginals, _ = self._engine.solver.compute_marginals(self.cpds, query.variables, query.conditions)
+        names, states = map(self.network.variables.__getitem__, query.variables), self.network.states
+        return {name: dict(zip(states[name], row, strict=True)) for name, row in zip(names, marginals, strict=True)}
+
+    def get_most_probable(
+        self, variables: Iterable[str] | None = None, given: Terms = None, do: Terms = None
+    ) -> MostProbable:
+        """Return the jointly most probable states of `variables`, by default of all that have no fixed state.
+
+        >>> load_model("asia").get_most_probable(["lung", "bronc"], given={"dysp": "yes"}).assignment
+        {'lung': 'no', 'bronc': 'yes'}
+        """
+        query = self._engine.parse_query(list_variables(variables), given, do, is_most_probable=True)
+        codes, log_probability, _ = self._engine.solver.find_most_probable(self.cpds, query.variables, query.conditions)
+        return MostProbable(self._engine.decode_assignment(codes), math.exp(log_probability), log_probability)
 
     def get_log_probabilities(
         self, events: object, *, unobserved: Iterable[str] = (), format: str | None = None, encoding: str = "utf-8"
@@ -93,7 +124,9 @@ class Model:
         array([-0.693,   -inf])
         """
         parts = self._iterate_codes(events, None, unobserved, format, encoding)
-        return _join_results(map(self._scorer.compute_log_probabilities, parts))
+        log_probabilities = np.concatenate([np.zeros(0), *map(self._scorer.compute_log_probabilities, parts)])
+        _check_tractable(np.isnan(log_probabilities))
+        return log_probabilities
 
     def predict(
         self,
@@ -111,24 +144,53 @@ class Model:
         >>> load_model("asia").predict({"lung": "yes"}, "either")["prediction"].to_pylist()
         ['yes']
         """
-        import pyarrow
-
         from streambn.events.results import PredictTask
 
-        variable = self._matcher.match_variable(target)
-        task = PredictTask(self.network, variable)
+        variable = self._engine.matcher.match_variable(target)
         parts = self._iterate_codes(events, variable, unobserved, format, encoding)
-        results = [task.evaluate_codes(self._scorer, codes) for codes in parts]
-        probabilities = _join_results(probabilities for probabilities, _ in results)
-        states = np.concatenate([np.zeros(0, np.int64), *(states for _, states in results)])
-        return pyarrow.Table.from_arrays(task.create_arrays(probabilities, states), names=list(task.names))
+        return self._build_table(PredictTask(self.network, variable), parts)
+
+    def predict_probabilities(
+        self,
+        events: object,
+        target: str,
+        *,
+        unobserved: Iterable[str] = (),
+        format: str | None = None,
+        encoding: str = "utf-8",
+    ) -> "pyarrow.Table":
+        """Like `predict`, but return a column for each state of `target`, named after it, with its probability.
+
+        >>> load_model("asia").predict_probabilities({"smoke": "yes"}, "lung").column_names
+        ['yes', 'no']
+        """
+        from streambn.events.results import PosteriorTask
+
+        variable = self._engine.matcher.match_variable(target)
+        parts = self._iterate_codes(events, variable, unobserved, format, encoding)
+        return self._build_table(PosteriorTask(self.network, variable), parts)
+
+    def impute(
+        self, events: object, *, unobserved: Iterable[str] = (), format: str | None = None, encoding: str = "utf-8"
+    ) -> "pyarrow.Table":
+        """Return the events like `sample_events`, with each one's jointly most probable states for its missing values.
+
+        The arguments are those of `get_log_probabilities`.
+
+        >>> load_model("asia").impute({"lung": "yes"})["either"].to_pylist()
+        ['yes']
+        """
+        parts = map(self._scorer.impute_codes, self._iterate_codes(events, None, unobserved, format, encoding))
+        codes = np.concatenate([np.zeros((0, self.network.variable_count), select_code_dtype(self.network)), *parts])
+        _check_tractable(codes.min(axis=1) < 0)
+        return self._table_builder.build_table(codes)
 
     def get_cpd(self, variable: str) -> FloatArray:
         """Return a read-only table with a row per state and a column per parent configuration.
 
         The last parent varies fastest, as in pgmpy's `TabularCPD.get_values`.
         """
-        return get_cpd_rows(self.network, self.cpds, self._matcher.match_variable(variable)).T
+        return get_cpd_rows(self.network, self.cpds, self._engine.matcher.match_variable(variable)).T
 
     def sample_events(self, event_count: int, seed: int | None = None) -> "pyarrow.Table":
         """Return `event_count` independent events, as a table with a dictionary column for each variable."""
@@ -156,12 +218,8 @@ class Model:
         write_network_file(path, self.network, self.cpds)
 
     @cached_property
-    def _matcher(self) -> NameMatcher:
-        return NameMatcher(self.network)
-
-    @cached_property
-    def _engine(self) -> InferenceEngine:
-        return InferenceEngine(self.network)
+    def _engine(self) -> QueryEngine:
+        return QueryEngine(self.network)
 
     @cached_property
     def _sampler(self) -> Sampler:
@@ -198,8 +256,14 @@ class Model:
         options = ReadOptions(format, encoding, collect_names(unobserved))
         return self._get_input_encoder(options, target).iterate_codes(events)
 
-    def _encode_evidence(self, given: Mapping[str, object] | None) -> dict[int, int]:
-        return {} if given is None else self._matcher.encode_assignment(given)
+    def _build_table(self, task: "Task", parts: Iterable[Codes]) -> "pyarrow.Table":
+        import pyarrow
+
+        results = [task.evaluate_codes(self._scorer, codes) for codes in parts]
+        results = results or [task.evaluate_codes(self._scorer, np.zeros((0, self.network.variable_count), np.int8))]
+        columns = [np.concatenate(chunks) for chunks in zip(*results, strict=True)]
+        _check_tractable(np.isnan(columns[0]))
+        return pyarrow.Table.from_arrays(task.create_arrays(columns), names=list(task.names))
 
     def _generate_tables(self, event_count: int, rng: np.random.Generator) -> Iterator["pyarrow.Table"]:
         batch_size = select_chunk_event_count(self.network)
@@ -237,14 +301,12 @@ def read_network_source(source: object) -> tuple[Network, FloatArray | None]:
     raise ParameterError(f"source must be a network's name, a path or a pgmpy model, not {type(source).__name__}.")
 
 
-def _join_results(parts: Iterable[FloatArray]) -> FloatArray:
-    """Concatenate a scorer's results. Raise `EventError` for an event that it marked with NaN."""
-    values = np.concatenate([np.zeros(0), *parts])
-    if (is_intractable := np.isnan(values)).any():
+def _check_tractable(is_intractable: NDArray[np.bool_]) -> None:
+    """Raise `EventError` for the first event whose missing variables are past the limit of exact inference."""
+    if is_intractable.any():
         from streambn.events.encoder import INTRACTABLE_EVENT_REASON
 
         raise EventError(f"Row {is_intractable.argmax()}: {INTRACTABLE_EVENT_REASON}")
-    return values
 
 
 def _check_natural_number(value: object, parameter: str) -> None:

@@ -1,21 +1,35 @@
 """Answers to queries, with their bounds. A coordinator and `query --network` share this code."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from streambn.answers import Answer, BoundedProbability, Posterior
+import numpy as np
+
+from streambn.answers import Answer, BoundedProbability, MostProbableAnswer, Posterior, QueryResult
 from streambn.counters.budgets import Budgets
 from streambn.errors import QueryError
+from streambn.networks.counting.cell_indices import get_cell_indexer
+from streambn.networks.cpd_posterior import CountStatistics
+from streambn.networks.credible_intervals import IntervalEstimator
+from streambn.networks.inference.conditions import Conditions, parse_conditions
 from streambn.networks.inference.dependencies import find_required_cpds
-from streambn.networks.inference.elimination import InferenceEngine
+from streambn.networks.inference.elimination import sum_logs
+from streambn.networks.inference.solver import QuerySolver
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.states import NameMatcher
 
+# An event, one variable, or several variables, of which None stands for all.
+Subject: TypeAlias = Mapping[str, object] | str | list[str] | None
+
+# The trees that an answer may evaluate on an event loop, in the unit of `TreeEngine.get_cost`: about a millisecond.
+_MAX_CHEAP_COST = 2**18
+_MAX_CHEAP_STATES = 32
 _EPSILON_DIGITS = 3
+_NO_CONDITIONS = Conditions({})
 
 
 @dataclass(frozen=True)
@@ -33,27 +47,48 @@ class ModelView:
     weighted_event_count: float | None = None
     # The source of `epsilon`, which gives a lower one for a query that depends on fewer CPDs.
     budgets: Budgets | None = None
+    # The source of `cpds`. Without it there are no credible intervals.
+    statistics: CountStatistics | None = None
 
     def compute_guarantee(
-        self, event_variables: Iterable[int] | None, evidence_variables: Iterable[int] = ()
+        self, event_variables: Iterable[int] | None, conditions: Conditions = _NO_CONDITIONS
     ) -> tuple[float | None, float | None]:
-        """Return `epsilon` and `delta` for any event and evidence on these variables. None stands for all variables."""
+        """Return `epsilon` and `delta` for any event on these variables. None stands for all variables."""
         if not self.epsilon:
             return self.epsilon, self.delta
         assert self.budgets is not None
-        event_key = None if event_variables is None else tuple(event_variables)
-        return _compute_guarantee(self.budgets, self.epsilon, event_key, tuple(evidence_variables))
+        return _compute_guarantee(self.budgets, self.epsilon, _create_shape(event_variables, conditions))
+
+    @cached_property
+    def counted_totals(self) -> FloatArray | float | None:
+        """For each variable, the weight of the events that were not skipped. One number if none were."""
+        total = self.event_count if self.weighted_event_count is None else self.weighted_event_count
+        if total is None or self.statistics is None:
+            return total
+        skipped_totals = self.statistics.compute_skipped_totals(total)
+        return total - skipped_totals if skipped_totals.any() else total
 
 
 class Query(NamedTuple):
-    """A query on state codes. It asks for the distribution of `target` if that is set, else for `event`.
+    """A query on `variables`. A probability has their `codes`, and a joint has every variable's and no conditions."""
 
-    An event that is a list has every variable's code, and no evidence.
-    """
+    kind: Literal["joint", "probability", "posterior", "marginals", "most_probable"]
+    variables: Sequence[int]
+    conditions: Conditions
+    codes: Sequence[int] = ()
 
-    event: dict[int, int] | list[int]
-    evidence: dict[int, int]
-    target: int | None = None
+    def list_variables(self) -> list[int]:
+        """Return every variable that the query names. It reads only their CPDs and those of their ancestors."""
+        return [*self.variables, *self.conditions.codes, *self.conditions.likelihoods]
+
+
+class _Shape(NamedTuple):
+    """The variables of a query, by their role. An `event` of None stands for all variables."""
+
+    event: tuple[int, ...] | None
+    observed: tuple[int, ...]
+    uncertain: tuple[int, ...]
+    intervened: frozenset[int]
 
 
 class QueryEngine:
@@ -61,78 +96,151 @@ class QueryEngine:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._matcher = NameMatcher(network)
-        self._inference = InferenceEngine(network)
+        self.matcher = NameMatcher(network)
+        self.solver = QuerySolver(network)
+        self._intervals = IntervalEstimator(self.solver.trees)
 
-    def parse_query(self, subject: Mapping[str, object] | str, given: Mapping[str, object]) -> Query:
-        """Resolve the names in a query. `subject` is an assignment, or the name of the target variable."""
-        if not given and not isinstance(subject, str) and (codes := self._matcher.encode_exact_event(subject)):
-            return Query(codes, {})
-        evidence = self._matcher.encode_assignment(given)
+    def parse_query(
+        self,
+        subject: Subject,
+        given: Mapping[str, object] | None,
+        do: Mapping[str, object] | None = None,
+        *,
+        is_most_probable: bool = False,
+    ) -> Query:
+        """Resolve the names in a query. With `is_most_probable`, a `subject` of None is every variable not fixed."""
+        conditions = parse_conditions(self.matcher, given, do)
+        variables: Sequence[int] = range(self._network.variable_count)
+        if isinstance(subject, Mapping):
+            if not given and not do and (codes := self.matcher.encode_exact_event(subject)):
+                return Query("joint", variables, conditions, codes)
+            if not (event := self.matcher.encode_assignment(subject)):
+                raise QueryError("The event is empty. Give at least one variable and its state.")
+            return Query("probability", list(event), conditions, list(event.values()))
         if isinstance(subject, str):
-            return Query({}, evidence, self._matcher.match_variable(subject))
-        if not subject:
-            raise QueryError("The event is empty. Give at least one variable and its state.")
-        return Query(self._matcher.encode_assignment(subject), evidence)
+            variables = [self.matcher.match_variable(subject)]
+        elif subject is not None:
+            if not (variables := list(dict.fromkeys(map(self.matcher.match_variable, subject)))):
+                raise QueryError("The list of variables is empty. Name at least one, or omit the list.")
+        elif is_most_probable:
+            variables = [variable for variable in variables if variable not in conditions.codes]
+        if is_most_probable:
+            return Query("most_probable", variables, conditions)
+        return Query("posterior" if isinstance(subject, str) else "marginals", variables, conditions)
 
-    def is_cheap(self, query: Query) -> bool:
+    def is_cheap(self, query: Query, view: ModelView) -> bool:
         """Return whether the query is known to be fast enough for an event loop."""
-        return isinstance(query.event, list) or self._inference.is_cheap_query(
-            query.event, query.evidence, query.target
-        )
+        kind, variables, conditions, _ = query
+        if kind == "joint":
+            return True
+        if kind not in ("probability", "posterior"):
+            return False
+        if conditions.is_plain() and not self.solver.elimination.is_cheap_query(variables, conditions.codes):
+            return False
+        # The plans for the states of a target are those of any one state.
+        numerator = conditions._replace(codes=conditions.codes | dict.fromkeys(variables, 0))
+        state_count = self._network.state_counts[variables[0]] if kind == "posterior" else 1
+        cost = self.solver.trees.get_cost(numerator, state_count)
+        if conditions.list_evidence_variables():
+            cost += self.solver.trees.get_cost(conditions, 1)
+        if cost > _MAX_CHEAP_COST or state_count > _MAX_CHEAP_STATES:
+            return False
+        # Finding the terms at fault in impossible evidence takes new plans.
+        return self.solver.compute_log_evidence(view.cpds, conditions) > -math.inf
 
-    def answer_query(self, query: Query, view: ModelView) -> Answer | Posterior:
-        if query.target is None:
-            log_probability, log_evidence = (
-                (self._inference.compute_log_joint(view.cpds, query.event), 0.0)
-                if isinstance(query.event, list)
-                else self._inference.compute_log_probability(view.cpds, query.event, query.evidence)
-            )
-            context = _describe_context(query, view, log_evidence)
-            return Answer(*_compute_bounds(log_probability, context["epsilon"]), **context)
+    def answer_query(self, query: Query, view: ModelView) -> QueryResult:
+        kind, variables, conditions, codes = query
+        if kind == "joint":
+            return self._answer_joint(codes, conditions, view)
+        if kind == "probability":
+            event = dict(zip(variables, codes, strict=True))
+            log_probability, log_evidence = self.solver.compute_log_probability(view.cpds, event, conditions)
+            context = self._describe_context(variables, conditions, view, log_evidence)
+            interval = self._intervals.compute_event_interval(view.statistics, event, conditions, log_probability)
+            return Answer(*_compute_bounds(log_probability, context["epsilon"]), *interval, **context)
+        if kind == "most_probable":
+            return self._answer_most_probable(variables, conditions, view)
+        log_posteriors, log_evidence = self.solver.compute_log_marginals(view.cpds, variables, conditions)
+        all_intervals = self._intervals.iterate_state_intervals(view.statistics, variables, conditions, log_posteriors)
+        posteriors = {}
+        for variable, log_posterior, intervals in zip(variables, log_posteriors, all_intervals, strict=True):
+            context = self._describe_context([variable], conditions, view, log_evidence)
+            name = self._network.variables[variable]
+            distribution = {
+                state: BoundedProbability(*_compute_bounds(log_probability, context["epsilon"]), *interval)
+                for state, log_probability, interval in zip(
+                    self._network.states[name], log_posterior, intervals, strict=True
+                )
+            }
+            posteriors[name] = Posterior(name, distribution, **context)
+        return posteriors if kind == "marginals" else posteriors[name]
 
-        log_posterior, log_evidence = self._inference.compute_log_posterior(view.cpds, query.target, query.evidence)
-        context = _describe_context(query, view, log_evidence)
-        variable = self._network.variables[query.target]
-        distribution = {
-            state: BoundedProbability(*_compute_bounds(log_probability, context["epsilon"]))
-            for state, log_probability in zip(self._network.states[variable], log_posterior.tolist(), strict=True)
+    def decode_assignment(self, codes: Mapping[int, int]) -> dict[str, str]:
+        """Convert {variable index: state code} to {variable: state}."""
+        names, states = self._network.variables, self._network.states
+        return {names[variable]: states[names[variable]][code] for variable, code in codes.items()}
+
+    def _answer_joint(self, codes: Sequence[int], conditions: Conditions, view: ModelView) -> Answer:
+        cells = get_cell_indexer(self._network).compute_event_indices(codes)
+        log_probability = sum_logs(view.cpds, cells)
+        context = self._describe_context(None, conditions, view, 0.0)
+        interval = self._intervals.compute_joint_interval(view.statistics, cells, log_probability)
+        return Answer(*_compute_bounds(log_probability, context["epsilon"]), *interval, **context)
+
+    def _answer_most_probable(self, variables: Sequence[int], conditions: Conditions, view: ModelView) -> Answer:
+        event, log_probability, log_evidence = self.solver.find_most_probable(view.cpds, variables, conditions)
+        context = self._describe_context(variables, conditions, view, log_evidence)
+        if context["epsilon"]:
+            # The guarantee does not cover an event that was chosen by looking at the estimates.
+            context |= {"epsilon": None, "delta": None}
+        interval = self._intervals.compute_event_interval(view.statistics, event, conditions, log_probability)
+        bounds = _compute_bounds(log_probability, context["epsilon"])
+        return MostProbableAnswer(self.decode_assignment(event), *bounds, *interval, **context)
+
+    def _describe_context(
+        self, variables: Sequence[int] | None, conditions: Conditions, view: ModelView, log_evidence: float
+    ) -> dict[str, Any]:
+        epsilon, delta = view.compute_guarantee(variables, conditions)
+        total = None if conditions.intervened else view.counted_totals
+        if isinstance(total, np.ndarray):
+            required, _ = _find_required_cpds(self._network, _create_shape(variables, conditions))
+            total = float(total[required].min(initial=total.max()))
+        return {
+            "epsilon": epsilon,
+            "delta": delta,
+            "event_count": view.event_count,
+            "support_count": None if total is None else total * math.exp(log_evidence),
+            "stale_sites": view.stale_sites,
+            "awaited_sites": view.awaited_sites,
+            "weighted_event_count": view.weighted_event_count,
         }
-        return Posterior(variable, distribution, **context)
+
+
+def _create_shape(event_variables: Iterable[int] | None, conditions: Conditions) -> _Shape:
+    event = None if event_variables is None else tuple(event_variables)
+    return _Shape(event, tuple(conditions.codes), tuple(conditions.likelihoods), conditions.intervened)
 
 
 @lru_cache(maxsize=1024)
-def _compute_guarantee(
-    budgets: Budgets, max_epsilon: float, event_variables: tuple[int, ...] | None, evidence_variables: tuple[int, ...]
-) -> tuple[float, float]:
-    network = budgets.network
-    variables = range(network.variable_count) if event_variables is None else event_variables
+def _find_required_cpds(network: Network, shape: _Shape) -> tuple[list[int], list[int]]:
+    return find_required_cpds(
+        network, range(network.variable_count) if shape.event is None else shape.event, *shape[1:]
+    )
+
+
+@lru_cache(maxsize=1024)
+def _compute_guarantee(budgets: Budgets, max_epsilon: float, shape: _Shape) -> tuple[float, float]:
     # The numerator and the denominator each have their own error.
-    bounds = [budgets.compute_error_bound(part) for part in find_required_cpds(network, variables, evidence_variables)]
+    bounds = [budgets.compute_error_bound(part) for part in _find_required_cpds(budgets.network, shape)]
     bounds = [bound for bound in bounds if bound]
     rounded_sum = float(Context(_EPSILON_DIGITS, ROUND_CEILING).create_decimal(sum(bounds)))
     return min(rounded_sum, len(bounds) * max_epsilon), min(1.0, len(bounds) * budgets.delta)
 
 
-def _describe_context(query: Query, view: ModelView, log_evidence: float) -> dict[str, Any]:
-    event_variables = None if isinstance(query.event, list) else query.event if query.target is None else [query.target]
-    epsilon, delta = view.compute_guarantee(event_variables, query.evidence)
-    total_weight = view.event_count if view.weighted_event_count is None else view.weighted_event_count
-    return {
-        "epsilon": epsilon,
-        "delta": delta,
-        "event_count": view.event_count,
-        "support_count": None if total_weight is None else total_weight * math.exp(log_evidence),
-        "stale_sites": view.stale_sites,
-        "awaited_sites": view.awaited_sites,
-        "weighted_event_count": view.weighted_event_count,
-    }
-
-
 def _compute_bounds(
     log_probability: float, epsilon: float | None
 ) -> tuple[float, float | None, float | None, float | None]:
-    """Return the fields of `BoundedProbability`."""
+    """Return the fields of `BoundedProbability` up to `upper`."""
     log_probability = min(0.0, float(log_probability))
     finite_log = log_probability if log_probability > -math.inf else None
     if epsilon is None:

@@ -17,15 +17,26 @@ from streambn.coordinator.dashboard.throttling import ThrottledValue
 from streambn.coordinator.slow_requests import FairExecutor
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.errors import ProtocolError
-from streambn.networks.states import NameMatcher
-from streambn.protocol.requests import Assignment, Token
-from streambn.queries import QueryEngine
+from streambn.protocol.requests import Assignment, Evidence, Token, Variables
+from streambn.queries import QueryEngine, Subject
 
 
 class _QueryParameters(Struct, forbid_unknown_fields=True):
     event: Assignment | None = None
     variable: Token | None = None
-    given: Assignment = msgspec.field(default_factory=dict)
+    variables: Variables | None = None
+    all: bool = False
+    most_probable: bool = False
+    given: Evidence = msgspec.field(default_factory=dict)
+    do: Assignment | None = None
+
+    def get_subject(self) -> Subject:
+        subjects = [subject for subject in (self.event, self.variable, self.variables) if subject is not None]
+        if self.most_probable and (self.event is not None or self.all):
+            raise ProtocolError("Invalid request: `most_probable` excludes the fields `event` and `all`.")
+        if len(subjects) + self.all > 1 or not (subjects or self.all or self.most_probable):
+            raise ProtocolError("Invalid request: expected exactly one of `event`, `variable`, `variables` and `all`.")
+        return subjects[0] if subjects else None
 
 
 class _CpdParameters(Struct, forbid_unknown_fields=True):
@@ -49,7 +60,7 @@ class ModelApi:
         self._query_executor = query_executor
         self._page_executor = page_executor
         self._engine = QueryEngine(network)
-        self._matcher = NameMatcher(network)
+        self._matcher = self._engine.matcher
         self._cpds_and_counts = ThrottledValue(
             lambda: (machine.views.get_view(time.monotonic()).cpds, machine.registry.counter.compute_estimates())
         )
@@ -62,12 +73,12 @@ class ModelApi:
 
     async def answer_query(self, request: web.Request) -> web.Response:
         parameters = await read_parameters(request, _QueryParameters)
-        subject = parameters.event if parameters.variable is None else parameters.variable
-        if subject is None or (parameters.event is not None and parameters.variable is not None):
-            raise ProtocolError("Invalid request: expected exactly one of the fields `event` and `variable`.")
-        query = self._engine.parse_query(subject, parameters.given)
-        compute_answer = partial(self._engine.answer_query, query, self._views.get_view(time.monotonic()))
-        if self._engine.is_cheap(query):
+        query = self._engine.parse_query(
+            parameters.get_subject(), parameters.given, parameters.do, is_most_probable=parameters.most_probable
+        )
+        view = self._views.get_view(time.monotonic())
+        compute_answer = partial(self._engine.answer_query, query, view)
+        if self._engine.is_cheap(query, view):
             return create_json_response(compute_answer())
         return create_json_response(await self._query_executor.submit_job(get_client_route(request), compute_answer))
 

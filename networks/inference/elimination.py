@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from streambn.errors import QueryError
-from streambn.networks.counting.cell_indices import CellIndexer
+from streambn.networks.counting.cell_indices import get_cell_indexer
 from streambn.networks.inference.cache import BoundedCache
 from streambn.networks.inference.evaluation import BoundPlan, bind_plan
 from streambn.networks.inference.planning import Plan, create_plan
@@ -26,6 +26,10 @@ _MAX_CHEAP_WEIGHT = 2**17
 _USES_BEFORE_PRECOMPUTATION = 4
 # Up to this many probabilities, a Python product is faster than NumPy's sum of logs.
 _MAX_MULTIPLIED_ENTRIES = 128
+
+
+class ImpossibleEvidenceError(QueryError):
+    """The evidence has probability 0."""
 
 
 @dataclass
@@ -51,7 +55,7 @@ class InferenceEngine:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._indexer = CellIndexer(network)
+        self._indexer = get_cell_indexer(network)
         self._plans: BoundedCache[Plan] = BoundedCache(_MAX_CACHE_WEIGHT)
         self._bindings: tuple[FloatArray | None, BoundedCache[_Binding]] = (None, BoundedCache(0))
 
@@ -61,25 +65,18 @@ class InferenceEngine:
         """Return ln P(event | evidence) and ln P(evidence). Raise `QueryError` if the evidence is impossible."""
         if len(event) == 1:
             [(target, code)] = event.items()
-            log_posterior, log_evidence = self._compute_log_posterior(cpds, target, evidence)
+            log_posterior, log_evidence = self.compute_log_posterior(cpds, target, evidence)
             return log_posterior[code], log_evidence
         if not evidence:
-            return min(0.0, self._compute_log_marginal(cpds, event)), 0.0
-        log_evidence = _check_evidence(self._compute_log_marginal(cpds, evidence))
+            return min(0.0, self.compute_log_marginal(cpds, event)), 0.0
+        log_evidence = _check_evidence(self.compute_log_marginal(cpds, evidence))
         if any(evidence.get(variable, code) != code for variable, code in event.items()):
             return -math.inf, log_evidence
-        return min(0.0, self._compute_log_marginal(cpds, {**event, **evidence}) - log_evidence), log_evidence
-
-    def compute_log_posterior(
-        self, cpds: FloatArray, target: int, evidence: Mapping[int, int]
-    ) -> tuple[FloatArray, float]:
-        """Return ln P(state | evidence) for each state of `target`, and ln P(evidence)."""
-        log_posterior, log_evidence = self._compute_log_posterior(cpds, target, evidence)
-        return np.array(log_posterior), log_evidence
+        return min(0.0, self.compute_log_marginal(cpds, {**event, **evidence}) - log_evidence), log_evidence
 
     def compute_log_joint(self, cpds: FloatArray, codes: Sequence[int]) -> float:
         """Return ln P(event) for a complete event, given as the state code of each variable."""
-        return _sum_logs(cpds, self._indexer.compute_event_indices(codes))
+        return sum_logs(cpds, self._indexer.compute_event_indices(codes))
 
     def is_cheap_query(
         self, event_variables: Collection[int], evidence_variables: Collection[int], target: int | None = None
@@ -106,20 +103,19 @@ class InferenceEngine:
     def _is_certain(self, target: int, observed: Collection[int]) -> bool:
         return target in observed or self.network.state_counts[target] == 1
 
-    def _compute_log_posterior(
+    def compute_log_posterior(
         self, cpds: FloatArray, target: int, evidence: Mapping[int, int]
     ) -> tuple[list[float], float]:
+        """Return ln P(state | evidence) for each state of `target`, and ln P(evidence)."""
         if self._is_certain(target, evidence):
             log_posterior = [-math.inf] * self.network.state_counts[target]
             log_posterior[evidence.get(target, 0)] = 0.0
-            return log_posterior, _check_evidence(self._compute_log_marginal(cpds, evidence))
-        log_factor, log_constant = self._evaluate_plan(cpds, target, evidence)
-        log_scale = max(log_factor)
-        log_total = math.log(sum([math.exp(entry - log_scale) for entry in log_factor]))
-        log_evidence = _check_evidence(log_constant + log_scale + log_total)
-        return [entry - log_scale - log_total for entry in log_factor], log_evidence if evidence else 0.0
+            return log_posterior, _check_evidence(self.compute_log_marginal(cpds, evidence))
+        log_posterior, log_evidence = normalise_log_factor(*self._evaluate_plan(cpds, target, evidence))
+        return log_posterior, log_evidence if evidence else 0.0
 
-    def _compute_log_marginal(self, cpds: FloatArray, assignment: Mapping[int, int]) -> float:
+    def compute_log_marginal(self, cpds: FloatArray, assignment: Mapping[int, int]) -> float:
+        """Return ln P(assignment), which may be -inf."""
         if not assignment:
             return 0.0
         if len(assignment) == self.network.variable_count:
@@ -135,7 +131,7 @@ class InferenceEngine:
         log_constant = 0.0
         if len(binding.plan.gathered_variables):
             codes = [evidence.get(variable, 0) for variable in range(self.network.variable_count)]
-            log_constant = _sum_logs(cpds, self._indexer.compute_event_indices(codes)[binding.plan.gathered_variables])
+            log_constant = sum_logs(cpds, self._indexer.compute_event_indices(codes)[binding.plan.gathered_variables])
         return binding.bound_plan.compute_log_factor(evidence), log_constant
 
     def _get_binding(self, cpds: FloatArray, key: _PlanKey) -> _Binding:
@@ -158,12 +154,21 @@ class InferenceEngine:
         return binding
 
 
+def normalise_log_factor(log_factor: list[float], log_constant: float) -> tuple[list[float], float]:
+    """Return ln P(state | evidence) and ln P(evidence), given ln P(state, evidence) less `log_constant`."""
+    log_scale = max(log_factor)
+    log_total = math.log(sum([math.exp(entry - log_scale) for entry in log_factor]))
+    log_evidence = _check_evidence(log_constant + log_scale + log_total)
+    return [entry - log_scale - log_total for entry in log_factor], log_evidence
+
+
 def _weigh_plan(plan: Plan) -> int:
     # The key grows with the evidence, which has at most one variable for each leaf or gathered variable.
     return _STEP_WEIGHT * (1 + len(plan.leaves) + len(plan.steps)) + 8 * len(plan.gathered_variables)
 
 
-def _sum_logs(cpds: FloatArray, cell_indices: IntArray) -> float:
+def sum_logs(cpds: FloatArray, cell_indices: IntArray) -> float:
+    """Return the log of the product of some CPD entries."""
     entries = cpds[cell_indices]
     if len(entries) <= _MAX_MULTIPLIED_ENTRIES and (product := math.prod(entries.tolist())) >= sys.float_info.min:
         return math.log(product)
@@ -173,5 +178,7 @@ def _sum_logs(cpds: FloatArray, cell_indices: IntArray) -> float:
 def _check_evidence(log_evidence: float) -> float:
     """Return `log_evidence` without rounding above 0. Raise `QueryError` if it is -inf, or NaN from scaling by -inf."""
     if not log_evidence > -math.inf:
-        raise QueryError("The evidence has probability 0, so a probability conditional on it is undefined.")
+        raise ImpossibleEvidenceError(
+            "The evidence has probability 0, so a probability conditional on it is undefined."
+        )
     return min(0.0, log_evidence)

@@ -17,7 +17,7 @@ from streambn.networks.inference.contraction import Scope, Step, contract_factor
 from streambn.networks.inference.planning import Plan
 from streambn.networks.network import FloatArray
 
-_MIN_ACCURATE_PROBABILITY = 1e-280
+MIN_ACCURATE_PROBABILITY = 1e-280
 # Limits on precomputation: the entries of one table, of one product, and of all the products for one plan.
 _MAX_TABLE_ENTRIES = 2**14
 _MAX_PRODUCT_ENTRIES = 2**17
@@ -54,10 +54,10 @@ class BoundPlan:
         for slot, values, get_codes in self._selectors:
             factors[slot] = values[get_codes(evidence)]
         probabilities = self._run_steps(factors.copy(), contract_factors)
-        if min(probabilities) >= _MIN_ACCURATE_PROBABILITY:
+        if min(probabilities) >= MIN_ACCURATE_PROBABILITY:
             return list(map(math.log, probabilities))
         support = self._run_steps({slot: factor > 0 for slot, factor in factors.items()}, contract_factors)
-        if support == [probability >= _MIN_ACCURATE_PROBABILITY for probability in probabilities]:
+        if support == [probability >= MIN_ACCURATE_PROBABILITY for probability in probabilities]:
             return [math.log(probability) if probability else -math.inf for probability in probabilities]
         with np.errstate(divide="ignore"):
             log_factors = {slot: np.log(factor) for slot, factor in factors.items()}
@@ -109,4 +109,4 @@ def bind_plan(plan: Plan, cpds: FloatArray) -> BoundPlan:
 
 def _can_underflow(tables: list[_Table]) -> bool:
     smallest_product = math.prod(float(table.values.min(initial=1, where=table.values > 0)) for table in tables)
-    return smallest_product < _MIN_ACCURATE_PROBABILITY
+    return smallest_product < MIN_ACCURATE_PROBABILITY

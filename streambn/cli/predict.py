@@ -9,6 +9,7 @@ from streambn.cli.common.evaluation import add_evaluation_options, write_results
 
 @click.command("predict")
 @click.option("--target", required=True, metavar="VAR", help="The variable to predict. Its column is ignored.")
+@click.option("--probabilities", is_flag=True, help="Add a column probability_STATE for each state of the target.")
 @add_evaluation_options
 def run_predict(**options: Any) -> None:
     """Write the most probable state of --target for each row of SOURCE, as prediction and probability.

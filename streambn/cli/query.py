@@ -1,114 +1,108 @@
 """`streambn query`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from streambn.answers import Answer, BoundedProbability, Posterior
+from streambn.answers import Answer, AnswerContext, BoundedProbability, MostProbableAnswer, Posterior, QueryResult
 from streambn.cli.common.options import add_client_options, add_json_option
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
+from streambn.cli.common.query_arguments import QueryArguments
 from streambn.cli.common.running import call_coordinator
 from streambn.client import Client
 from streambn.errors import format_names
 
-# Smaller probabilities are printed from their logarithms.
-_MIN_PRINTED_FLOAT = 1e-300
 _MIN_SUPPORT_COUNT = 30
 
 
 @click.command("query")
-@click.argument("terms", metavar="VAR=STATE...", nargs=-1, required=True)
+@click.argument("terms", metavar="[VAR=STATE... | VAR...]", nargs=-1)
+@click.option("--all", "is_all", is_flag=True, help="Print the distribution of every variable.")
+@click.option(
+    "--most-probable",
+    "is_most_probable",
+    is_flag=True,
+    help="Print the jointly most probable states of the bare VARs, or of all variables.",
+)
 @click.option("--given", multiple=True, metavar="VAR=STATE", help="Evidence. Repeat the option for each variable.")
+@click.option("--given-any", multiple=True, metavar="VAR=STATE", help="VAR has one of the states given this way.")
+@click.option(
+    "--likelihood",
+    multiple=True,
+    metavar="VAR=STATE:WEIGHT",
+    help="Uncertain evidence. Repeat the option for each state; omitted states have the weight 0.",
+)
+@click.option("--do", multiple=True, metavar="VAR=STATE", help="An intervention. It needs causal arcs. Repeatable.")
 @click.option("--network", metavar="NETWORK", help="Ask this network's own CPDs instead of a coordinator.")
 @click.option("--exact", is_flag=True, help="First collect every open site's exact counts.")
 @add_json_option
 @add_client_options
-def run_query(
-    terms: tuple[str, ...], given: tuple[str, ...], network: str | None, exact: bool, as_json: bool, **connection: Any
-) -> None:
-    """Print the probability that every VAR has its STATE, or the distribution of one bare VAR.
+def run_query(network: str | None, exact: bool, as_json: bool, **options: Any) -> None:
+    """Print the probability that every VAR has its STATE, or the distribution of each bare VAR.
 
     \b
     streambn query HR=HIGH CO=LOW
     streambn query HR --given BP=LOW --given CVP=HIGH
+    streambn query --all --given-any HR=LOW --given-any HR=NORMAL
+    streambn query --most-probable HR CO --do BP=LOW
     """
-    for term in (*terms, *given) if len(terms) > 1 else given:
-        if "=" not in term:
-            raise click.UsageError(
-                f"Expected VAR=STATE, not {term!r}. A bare VAR must stand alone, with its evidence in --given."
-            )
+    arguments = QueryArguments(**{name: options.pop(name) for name in QueryArguments._fields})
+    arguments.check_syntax()
 
-    async def send_query(client: Client) -> Answer | Posterior:
-        status = await client.get_status()
-        subject, evidence = _parse_query(terms, given, [variable.name for variable in status.variables])
+    async def send_query(client: Client) -> QueryResult:
+        names = [variable.name for variable in (await client.get_status()).variables]
+        subject, given, do = arguments.parse_terms(names)
+        if isinstance(subject, dict):
+            return await client.get_probability(subject, given, do, exact=exact)
         if isinstance(subject, str):
-            return await client.get_posterior(subject, evidence, exact=exact)
-        return await client.get_probability(subject, evidence, exact=exact)
+            return await client.get_posterior(subject, given, do, exact=exact)
+        if arguments.is_most_probable:
+            return await client.get_most_probable(subject, given, do, exact=exact)
+        return await client.get_marginals(given, do, variables=subject, exact=exact)
 
-    answer = call_coordinator(send_query, **connection) if network is None else _ask_file(network, terms, given)
-    if exact and answer.epsilon != 0:
+    result = call_coordinator(send_query, **options) if network is None else _ask_file(network, arguments)
+    answers: list[Answer | Posterior] = [*result.values()] if isinstance(result, dict) else [result]
+    if exact and any(answer.epsilon != 0 for answer in answers):
         click.echo("The answer is not exact, because a retired site never sent its exact counts.", err=True)
     if as_json:
-        print_json(answer)
-        return
-    condition = f" | {', '.join(given)}" if given else ""
-    if isinstance(answer, Answer):
-        probabilities: dict[str, BoundedProbability] = {", ".join(terms): answer}
+        print_json(result)
     else:
-        probabilities = {f"{answer.variable}={state}": value for state, value in answer.distribution.items()}
-    rows = [
-        [
-            f"P({escape_text(event + condition)})",
-            f"= {_format_log(value.log_probability)}",
-            _format_bounds(value, answer),
-        ]
-        for event, value in probabilities.items()
-    ]
-    if isinstance(answer, Answer):
-        click.echo(" ".join(rows[0]).rstrip())
-    else:
-        print_table(rows, text_column_count=3)
-    for remark in _list_remarks(answer, has_evidence=bool(given)):
-        click.echo(remark)
+        _print_answers(answers, arguments)
 
 
-def _parse_query(
-    terms: tuple[str, ...], given: tuple[str, ...], variables: Iterable[str]
-) -> tuple[str | dict[str, str], dict[str, str]]:
-    """Return the subject and the evidence. Both names and states may contain "=", so `variables` decides the split."""
-    names = {variable.casefold() for variable in variables}
-    is_bare = "=" not in terms[0] or (terms[0].casefold() in names and not _find_separators(terms[0], names))
-    subject = terms[0] if len(terms) == 1 and is_bare else _parse_assignment(terms, names)
-    return subject, _parse_assignment(given, names)
-
-
-def _find_separators(term: str, folded_names: set[str]) -> list[int]:
-    """Return the index of each "=" in `term` that follows a variable's name."""
-    return [
-        index for index, character in enumerate(term) if character == "=" and term[:index].casefold() in folded_names
-    ]
-
-
-def _parse_assignment(terms: tuple[str, ...], folded_names: set[str]) -> dict[str, str]:
-    assignment: dict[str, str] = {}
-    for term in terms:
-        index = max(_find_separators(term, folded_names), default=term.index("="))
-        variable, state = term[:index], term[index + 1 :]
-        if assignment.setdefault(variable, state) != state:
-            raise click.UsageError(f"Variable {variable!r} is given two states. Pass evidence with --given.")
-    return assignment
-
-
-def _ask_file(network: str, terms: tuple[str, ...], given: tuple[str, ...]) -> Answer | Posterior:
+def _ask_file(network: str, arguments: QueryArguments) -> QueryResult:
     from streambn.model import load_model
     from streambn.queries import ModelView, QueryEngine
 
     model = load_model(network)
     engine = QueryEngine(model.network)
-    query = engine.parse_query(*_parse_query(terms, given, model.network.variables))
+    terms = arguments.parse_terms(model.network.variables)
+    query = engine.parse_query(*terms, is_most_probable=arguments.is_most_probable)
     return engine.answer_query(query, ModelView(model.cpds))
+
+
+def _print_answers(answers: list[Answer | Posterior], arguments: QueryArguments) -> None:
+    condition, rows = arguments.format_conditions(), []
+    for answer in answers:
+        values: dict[str, BoundedProbability]
+        if isinstance(answer, MostProbableAnswer):
+            print_table([["Variable", "Most probable state"], *answer.assignment.items()], text_column_count=2)
+            values = {"these states": answer}
+        elif isinstance(answer, Answer):
+            values = {", ".join(arguments.terms): answer}
+        else:
+            values = {f"{answer.variable}={state}": value for state, value in answer.distribution.items()}
+        for event, value in values.items():
+            label, probability = f"P({escape_text(event + condition)})", f"= {_format_log(value.log_probability)}"
+            rows.append([label, probability, *_format_intervals(value, answer.epsilon)])
+    if isinstance(answers[0], Answer):
+        click.echo(" ".join(filter(None, rows[0])))
+    else:
+        print_table(rows, text_column_count=4)
+    for remark in _list_remarks(answers, has_evidence=bool(condition)):
+        click.echo(remark)
 
 
 def _format_log(log_probability: float | None) -> str:
@@ -123,39 +117,44 @@ def _format_log(log_probability: float | None) -> str:
     return f"{10**fraction:.6g}e{exponent:.0f}"
 
 
-def _format_bounds(value: BoundedProbability, answer: Answer | Posterior) -> str:
-    if not answer.epsilon or value.log_probability is None:
-        return ""
-    if value.probability > _MIN_PRINTED_FLOAT:
-        return f"[{value.lower:.6g}, {value.upper:.6g}]"
-    lower, upper = value.log_probability - answer.epsilon, value.log_probability + answer.epsilon
-    return f"[{_format_log(lower)}, {_format_log(upper)}]"
+def _format_intervals(value: BoundedProbability, epsilon: float | None) -> tuple[str, str]:
+    """Return the credible interval and the tracking bounds. Either may be empty."""
+    interval = bounds = ""
+    if value.credible_lower is not None and value.credible_upper is not None:
+        interval = f"[{value.credible_lower:.6g}, {value.credible_upper:.6g}]"
+    if epsilon and value.lower:
+        bounds = f"tracking [{value.lower:.6g}, {value.upper:.6g}]"
+    elif epsilon and (log_probability := value.log_probability):
+        bounds = f"tracking [{_format_log(log_probability - epsilon)}, {_format_log(log_probability + epsilon)}]"
+    return interval, bounds
 
 
-def _list_remarks(answer: Answer | Posterior, *, has_evidence: bool) -> list[str]:
-    if answer.event_count is None or answer.support_count is None:
+def _list_remarks(answers: Sequence[AnswerContext], *, has_evidence: bool) -> list[str]:
+    answer = max(answers, key=lambda answer: answer.epsilon or 0)
+    if answer.event_count is None:
         return []
     events = format_count(answer.event_count, "event")
     is_weighted = answer.weighted_event_count is not None
     if is_weighted:
         events += f" weighted by age (total weight {answer.weighted_event_count:,.1f})"
+    remarks = ["The 95% credible intervals assume the network's structure, and include any tracking error."]
     if not answer.event_count:
-        remarks = ["No events have been reported, so this comes from the prior alone, or else is uniform."]
-    elif answer.epsilon is None:
+        remarks.append("No events have been reported, so this comes from the prior alone, or else is uniform.")
+    elif answer.awaited_sites:
         sites = format_names(answer.awaited_sites)
-        remarks = [f"From {events}. There are no bounds until these sites report again or are removed: {sites}."]
+        remarks.append(f"From {events}. There are no bounds until these sites report again or are removed: {sites}.")
     elif answer.epsilon:
-        remarks = [
-            f"From {events}, with epsilon {answer.epsilon:g} and delta {answer.delta:g}.",
-            "The bounds cover the tracking error only. They are not a confidence interval for the true probability.",
-        ]
-    else:
-        remarks = [f"From the exact counts of {events}: no tracking error, but the usual sampling error."]
-    if answer.event_count and answer.support_count < _MIN_SUPPORT_COUNT:
-        noun = "weighted events" if is_weighted else "events"
-        support = (
-            f"About {answer.support_count:.3g} {noun} match the evidence" if has_evidence else f"There are few {noun}"
+        epsilon = f"{'at most ' * (len(answers) > 1)}{answer.epsilon:g}"
+        remarks.append(
+            f"From {events}. Exact counts would give a value within the tracking bounds, "
+            f"with epsilon {epsilon} and delta {answer.delta:g}."
         )
+    else:
+        remarks.append(f"From {'' if answer.epsilon is None else 'the exact counts of '}{events}.")
+    support_count = min(math.inf if other.support_count is None else other.support_count for other in answers)
+    if answer.event_count and support_count < _MIN_SUPPORT_COUNT:
+        noun = "weighted events" if is_weighted else "events"
+        support = f"About {support_count:.3g} {noun} match the evidence" if has_evidence else f"There are few {noun}"
         remarks.append(f"{support}, so this answer may be far from the true probability.")
     if answer.stale_sites:
         remarks.append(f"Recent events may be missing from the stale sites {format_names(answer.stale_sites)}.")

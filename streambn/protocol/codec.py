@@ -53,7 +53,7 @@ def encode_message(message: UpstreamMessage | DownstreamMessage) -> bytes:
     return frame
 
 
-def encode_response(nonce: int, result: Struct) -> bytes:
+def encode_response(nonce: int, result: object) -> bytes:
     return encode_message(Response(nonce, Raw(msgpack.encode(result))))
 
 

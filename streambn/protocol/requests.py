@@ -22,6 +22,9 @@ MAX_PENDING_REQUESTS = 32
 # The length is capped because matching a name copies and normalises it on the event loop.
 Token: TypeAlias = Annotated[str, Meta(max_length=4096)]
 Assignment: TypeAlias = Annotated[dict[Token, Token], Meta(max_length=MAX_VARIABLES)]
+# A state, a list of possible states, or the likelihood of each state.
+Evidence: TypeAlias = Annotated[dict[Token, Token | list[Token] | dict[Token, float]], Meta(max_length=MAX_VARIABLES)]
+Variables: TypeAlias = Annotated[list[Token], Meta(max_length=MAX_VARIABLES)]
 # Seconds to wait for every open site's exact counts. None asks for the current estimate.
 ExactTimeout: TypeAlias = Annotated[float, Meta(gt=0, le=MAX_EXACT_TIMEOUT)] | None
 
@@ -32,14 +35,27 @@ class _Call(Struct, tag_field="method", frozen=True):
 
 class ProbabilityCall(_Call, tag="probability", frozen=True):
     event: Assignment
-    given: Assignment
+    given: Evidence
     exact_timeout: ExactTimeout = None
+    do: Assignment | None = None
 
 
 class PosteriorCall(_Call, tag="posterior", frozen=True):
     variable: Token
-    given: Assignment
+    given: Evidence
     exact_timeout: ExactTimeout = None
+    do: Assignment | None = None
+
+
+class MarginalsCall(_Call, tag="marginals", frozen=True):
+    variables: Variables | None
+    given: Evidence
+    exact_timeout: ExactTimeout = None
+    do: Assignment | None = None
+
+
+class MostProbableCall(MarginalsCall, tag="most_probable", frozen=True):
+    pass
 
 
 class ModelCall(_Call, tag="model", frozen=True):
@@ -58,7 +74,8 @@ class RemoveCall(_Call, tag="remove", frozen=True):
     name: Name
 
 
-Call: TypeAlias = ProbabilityCall | PosteriorCall | ModelCall | StatusCall | RetireCall | RemoveCall
+QueryCall: TypeAlias = ProbabilityCall | PosteriorCall | MarginalsCall | MostProbableCall
+Call: TypeAlias = QueryCall | ModelCall | StatusCall | RetireCall | RemoveCall
 
 
 class Request(Struct, tag=5, frozen=True, array_like=True):
@@ -68,7 +85,7 @@ class Request(Struct, tag=5, frozen=True, array_like=True):
 
 
 class Response(Struct, tag=6, frozen=True, array_like=True):
-    """`result` is an `Answer`, a `Posterior`, a `SerializedModel`, a `Status` or a `SiteStatus`, by method."""
+    """`result` is a `QueryResult`, a `SerializedModel`, a `Status` or a `SiteStatus`, by method."""
 
     nonce: Identifier
     result: Raw
@@ -88,6 +105,13 @@ _ERROR_CLASSES: dict[str, type[StreambnError]] = {
     "site_timeout": ResponseTimeoutError,
 }
 _ERROR_CODES = {error_class: code for code, error_class in _ERROR_CLASSES.items()}
+
+
+def get_subject(call: QueryCall) -> Assignment | Token | Variables | None:
+    """Return what a query asks about."""
+    if isinstance(call, MarginalsCall):
+        return call.variables
+    return call.event if isinstance(call, ProbabilityCall) else call.variable
 
 
 def create_refusal(error: StreambnError, reply_to: int | None) -> Refusal:

@@ -13,7 +13,7 @@ from tests.processes import TIMEOUT
         ("query lnug=yes --network asia", 1, "Did you mean 'lung'?"),
         ("query lung=yse --network asia", 1, "Did you mean 'yes'?"),
         ("query smoke=yes --given lung=yes --given either=no --network asia", 1, "probability 0"),
-        ("query lung smoke=yes", 2, "VAR=STATE"),
+        ("query lung smoke=yes --network asia", 2, "VAR=STATE"),
         ("query lung=yes --timeout 0", 2, "timeout"),
         ("qeury", 2, "Did you mean 'query'?"),
         ("simulate alram", 1, "Did you mean 'alarm'?"),

@@ -92,6 +92,11 @@ def test_predict_ignores_the_target_column(run_command):
     assert columns["id"] == [1, 2, 3, 4, 5]
     assert columns["prediction"] == ["no", "=yes", "=yes", "no", None]
     assert columns["probability"] == pytest.approx([1, 0.625, 0.625, 1, None])
+    run_command(*arguments, "--probabilities", "--output", "out.parquet", expected_status=1)
+    assert pyarrow.parquet.read_table("out.parquet").to_pydict() == columns | {
+        "probability_no": pytest.approx([1, 0.375, 0.375, 1, None]),
+        "probability_=yes": pytest.approx([0, 0.625, 0.625, 0, None], abs=1e-6),
+    }
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ import pytest
 
 from streambn import Network, load_model
 from streambn.counters.allocations import compute_budgets
+from streambn.networks.inference.conditions import Conditions
 from streambn.networks.inference.dependencies import find_required_cpds
-from streambn.queries import ModelView, Query, QueryEngine
+from streambn.queries import ModelView, QueryEngine
 
 
 def create_view(network, cpds, epsilon=0.1, allocation="tight"):
@@ -54,10 +55,10 @@ def test_guarantee_grows_with_the_required_cpds():
     assert 0 < root[0] < child[0] < leaf[0] < 0.1
     assert root[0] >= view.budgets.compute_error_bound([0]) > 0.99 * root[0]
     assert view.compute_guarantee(None) == view.compute_guarantee([2, 3]) == (0.1, 0.01)
-    assert view.compute_guarantee([0], [3]) == root
-    assert view.compute_guarantee([2], [1]) == view.compute_guarantee([1], [0])
-    assert view.compute_guarantee([0], [2]) == (pytest.approx(2 * leaf[0], rel=0.02), 0.02)
-    assert view.compute_guarantee([0], [0]) == (0, 0)
+    assert view.compute_guarantee([0], Conditions({3: 0})) == root
+    assert view.compute_guarantee([2], Conditions({1: 0})) == view.compute_guarantee([1], Conditions({0: 0}))
+    assert view.compute_guarantee([0], Conditions({2: 0})) == (pytest.approx(2 * leaf[0], rel=0.02), 0.02)
+    assert view.compute_guarantee([0], Conditions({0: 0})) == (0, 0)
 
 
 def test_exactly_counted_variables_add_no_error():
@@ -75,7 +76,7 @@ def test_interval_holds_the_exact_value_whenever_the_guaranteed_side_is_within_e
     ):
         estimate = min(exact * factor, 1) if exact < threshold else 1 - (1 - exact) * factor
         view = ModelView(np.array([estimate, 1 - estimate]), epsilon, 0.01, budgets=budgets)
-        answer = engine.answer_query(Query({0: 0}, {}), view)
+        answer = engine.answer_query(engine.parse_query({"a": "x"}, {}), view)
         assert answer.epsilon == epsilon
         assert abs(math.log(estimate / exact)) <= epsilon + 1e-12
         assert answer.lower - 1e-12 <= exact <= answer.upper + 1e-12
@@ -86,7 +87,7 @@ def test_interval_holds_the_exact_value_whenever_the_guaranteed_side_is_within_e
 def test_median_marginal_has_a_third_of_the_width_that_the_joint_bound_gives(name):
     model = load_model(name)
     engine, view = QueryEngine(model.network), create_view(model.network, model.cpds)
-    answers = [engine.answer_query(Query({}, {}, target), view) for target in range(model.network.variable_count)]
+    answers = [engine.answer_query(engine.parse_query(name, {}), view) for name in model.network.variables]
     values = [value for answer in answers for value in answer.distribution.values()]
     widths = np.array([value.upper - value.lower for value in values])
     probabilities = np.array([value.probability for value in values])

@@ -11,7 +11,9 @@ from streambn.protocol.codec import decode_downstream, decode_upstream, encode_m
 from streambn.protocol.integer_codec import encode_indices
 from streambn.protocol.reports import PROTOCOL_VERSION, ReadReply, Refusal
 from streambn.protocol.requests import (
+    MarginalsCall,
     ModelCall,
+    MostProbableCall,
     PosteriorCall,
     ProbabilityCall,
     RemoveCall,
@@ -44,6 +46,7 @@ def list_valid_frames():
     """Return a frame of every kind and direction that is valid in the state of `create_script`."""
     calls = [StatusCall(), ModelCall(1.0), RetireCall("open"), RemoveCall("closed")]
     calls += [ProbabilityCall({"coin": "heads"}, {"coin": "heads"}), PosteriorCall("coin", {}, 2.0)]
+    calls += [MarginalsCall(None, {"coin": {"heads": 0.5}}), MostProbableCall(["coin"], {}, None, {"coin": "heads"})]
     frames = [encode_message(Request(PROTOCOL_VERSION, 1, call)) for call in calls]
     frames += [frame for site in create_script().sites.values() for frame in site.outbox]
     replies = [reply for frame in frames for _, reply in create_script().send_frame(ROUTE, frame)]

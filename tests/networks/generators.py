@@ -57,10 +57,10 @@ def compute_cell_index(network, variable, event):
 
 
 def enumerate_joint(network, cpds):
-    """Return the joint distribution as an array with an axis for each variable."""
+    """Return the joint distribution as an array with an axis for each variable, then any further axes of `cpds`."""
     variables = range(network.variable_count)
     probabilities = [
         math.prod(cpds[compute_cell_index(network, variable, event)] for variable in variables)
         for event in itertools.product(*map(range, network.state_counts))
     ]
-    return np.reshape(probabilities, network.state_counts)
+    return np.reshape(probabilities, network.state_counts + cpds.shape[1:])

@@ -87,7 +87,7 @@ def test_many_observed_children_do_not_underflow():
     engine = InferenceEngine(network)
     for _ in range(REPETITION_COUNT):
         log_posterior, log_evidence = engine.compute_log_posterior(cpds, 0, dict.fromkeys(range(1, 1001), 0))
-        assert log_posterior.tolist() == pytest.approx([1000 * math.log(0.1), 0])
+        assert log_posterior == pytest.approx([1000 * math.log(0.1), 0])
         assert log_evidence == pytest.approx(math.log(0.5) + 1000 * math.log(0.01))
 
 
@@ -123,7 +123,7 @@ def test_large_factors_with_zeros_equal_enumeration():
     for target in (0, 6, 12):
         log_posterior, log_evidence = engine.compute_log_posterior(cpds, target, {13: 1})
         expected = [sum_joint(joint, {target: code, 13: 1}) for code in (0, 1)]
-        np.testing.assert_allclose(np.exp(log_posterior + log_evidence), expected, rtol=1e-10)
+        np.testing.assert_allclose(np.exp(np.add(log_posterior, log_evidence)), expected, rtol=1e-10)
 
 
 def test_longest_chain():

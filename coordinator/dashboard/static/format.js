@@ -19,9 +19,10 @@ export function formatDuration(seconds) {
   return formatInUnits(seconds, [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]]);
 }
 
+/** Format four significant digits, or three with an exponent. */
 export function formatProbability(probability) {
   if (probability === 0 || probability === 1) return String(probability);
-  return probability < 1e-4 ? probability.toExponential(2) : probability.toFixed(4);
+  return probability < 1e-3 ? probability.toExponential(2) : probability.toPrecision(4);
 }
 
 /** Format a probability from its logarithm, so that one below the range of a float does not show as 0. */

@@ -1,8 +1,10 @@
 // The query form. Each term is a variable and one of its states.
 
-import { createAnswer } from "./answer.js";
+import { createAnswer, groupStates } from "./answer.js";
 import { COMPUTATION_TIMEOUT_MS, createLatestFetcher } from "./api.js";
 import { createElement, getElement, setOptions } from "./dom.js";
+
+const KINDS = ["event", "given", "do"];
 
 export class QueryForm {
   #fetchLatest = createLatestFetcher();
@@ -11,22 +13,22 @@ export class QueryForm {
   constructor(variables, initialName) {
     this.#variables = variables;
     this.#addTerm("event", initialName);
-    for (const kind of ["event", "given"]) {
+    for (const kind of KINDS) {
       getElement(`add-${kind}`).addEventListener("click", () => this.#addTerm(kind, this.#findUnusedName()).focus());
     }
     getElement("query").addEventListener("submit", (event) => {
       event.preventDefault();
-      this.#runQuery();
+      this.#runQuery(event.submitter?.id === "most-probable");
     });
   }
 
   #findUnusedName() {
-    const usedNames = new Set([...readTerms("event"), ...readTerms("given")].map(([name]) => name));
+    const usedNames = new Set(KINDS.flatMap(readTerms).map(([name]) => name));
     const names = [...this.#variables.keys()];
     return names.find((name) => !usedNames.has(name)) ?? names[0];
   }
 
-  /** Add a term to the event or the evidence, and return its variable's select. */
+  /** Add a term to the event, the evidence or the interventions, and return its variable's select. */
   #addTerm(kind, name) {
     const fieldset = getElement(`query-${kind}`);
     const isEvent = kind === "event";
@@ -48,13 +50,14 @@ export class QueryForm {
     return variableSelect;
   }
 
-  async #runQuery() {
+  async #runQuery(isMostProbable) {
     const output = getElement("answer");
-    const [event, given] = [readTerms("event"), readTerms("given")];
+    const terms = Object.fromEntries(KINDS.map((kind) => [kind, readTerms(kind)]));
     output.replaceChildren(createElement("p", { class: "muted" }, "Computing…"));
     try {
-      const answer = await this.#fetchLatest("query", { body: createBody(event, given), timeout: COMPUTATION_TIMEOUT_MS });
-      if (answer) output.replaceChildren(...createAnswer(answer, event, given, this.#variables));
+      const body = { ...createSubject(terms.event, isMostProbable), ...createConditions(terms) };
+      const answer = await this.#fetchLatest("query", { body, timeout: COMPUTATION_TIMEOUT_MS });
+      if (answer) output.replaceChildren(...createAnswer(answer, terms, this.#variables));
     } catch (error) {
       output.replaceChildren(createElement("p", { class: "error" }, error.message));
     }
@@ -66,10 +69,18 @@ function readTerms(kind) {
   return [...terms].map((term) => [...term.querySelectorAll("select")].map((select) => select.value));
 }
 
-function createBody(event, given) {
-  if (event.every(([, state]) => state)) return { event: createAssignment(event), given: createAssignment(given) };
-  if (event.length > 1) throw new Error("Choose one state for every variable. “Each state” applies to a single variable only.");
-  return { variable: event[0][0], given: createAssignment(given) };
+function createSubject(event, isMostProbable) {
+  if (!isMostProbable && event.every(([, state]) => state)) return { event: createAssignment(event) };
+  if (event.some(([, state]) => state)) {
+    throw new Error(`Choose “Each state” for every variable${isMostProbable ? "" : ", or one state for every variable"}.`);
+  }
+  const variables = event.map(([name]) => name);
+  return isMostProbable || variables.length > 1 ? { variables, most_probable: isMostProbable } : { variable: variables[0] };
+}
+
+/** Several states of one variable in the evidence are alternatives. */
+function createConditions(terms) {
+  return { given: Object.fromEntries(groupStates(terms.given)), do: createAssignment(terms.do) };
 }
 
 function createAssignment(terms) {

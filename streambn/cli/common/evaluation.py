@@ -60,11 +60,11 @@ def write_results(
     encoding: str,
     unobserved: tuple[str, ...],
     target: str | None = None,
+    probabilities: bool = False,
     **connection: Any,
 ) -> None:
     """Write the predictions of `target` for the rows of `source`, or their scores if there is no `target`."""
     options = ReadOptions(format, encoding, unobserved, follow)
-    check_kept_names(keep, (ScoreTask if target is None else PredictTask).names)
     check_sources([source], options)
     _check_distinct_output(source, output)
     output_format = check_table_output(output, output_format, follow)
@@ -72,7 +72,10 @@ def write_results(
     with open_model(network, follow, stop, connection) as current:
         structure = current.model.network
         variable = None if target is None else _match_target(structure, target)
-        task: Task = ScoreTask() if variable is None else PredictTask(structure, variable)
+        task: Task = (
+            ScoreTask() if variable is None else PredictTask(structure, variable, has_probabilities=probabilities)
+        )
+        check_kept_names(keep, list(map(fold_name, task.names)))
         encoder = EventEncoder(structure, unobserved, variable, keep)
         builder = ResultBuilder(keep, output_format)
         if follow:

@@ -35,14 +35,23 @@ async def site(coordinator):
 
 async def test_answers_equal_those_of_the_socket(coordinator, session, site):
     given = {"BP": "low"}
+    conditions = {"given": {"BP": ["LOW", "HIGH"], "CVP": {"LOW": 0.9, "HIGH": 2}}, "do": {"TPR": "LOW"}}
     async with streambn.Client(coordinator.endpoint) as client:
         for body, expected in [
             ({"event": {"HR": "HIGH"}}, await client.get_probability({"HR": "HIGH"})),
             ({"event": {"HR": "HIGH"}, "given": given}, await client.get_probability({"HR": "HIGH"}, given)),
             ({"variable": "hr", "given": given}, await client.get_posterior("HR", given)),
+            ({"variable": "HR", **conditions}, await client.get_posterior("HR", **conditions)),
+            ({"most_probable": True, **conditions}, await client.get_most_probable(**conditions)),
         ]:
             assert expected.event_count == EVENT_COUNT
             assert await fetch_json(session, "/api/query", body) == msgspec.to_builtins(expected)
+        marginals = await client.get_marginals(**conditions)
+        assert await fetch_json(session, "/api/query", {"all": True, **conditions}) == msgspec.to_builtins(marginals)
+        expected = (await client.get_model()).get_marginals(**conditions)
+        for name, posterior in marginals.items():
+            probabilities = {state: value.probability for state, value in posterior.distribution.items()}
+            assert probabilities == pytest.approx(expected[name])
 
 
 @pytest.mark.parametrize(
@@ -53,6 +62,8 @@ async def test_answers_equal_those_of_the_socket(coordinator, session, site):
         ("{}", "invalid_message", "exactly one of"),
         ('{"event": {"HR": "LOW"}, "variable": "CO"}', "invalid_message", "exactly one of"),
         ('{"variable": "CO", "evidence": {}}', "invalid_message", "unknown field `evidence`"),
+        ('{"most_probable": true, "all": true}', "invalid_message", "excludes"),
+        ('{"all": true, "given": {"HR": {"LOW": -1}}}', "invalid_query", "at least 0"),
         ('{"variable": 1}', "invalid_message", "$.variable"),
         ('{"variable"', "invalid_message", "truncated"),
     ],

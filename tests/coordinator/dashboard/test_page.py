@@ -76,9 +76,23 @@ async def test_live_updates_query_and_reload(page, coordinator):
         await page.locator("#query-given").get_by_label("Variable").select_option("BP")
         answer = await run_query(page)
         value = (await client.get_posterior("HR", {"BP": "LOW"})).distribution["LOW"]
-        assert value.lower < value.upper
-        await expect(answer).to_contain_text(f"LOW{value.probability:.4f}[{value.lower:.4f}, {value.upper:.4f}]")
-        await expect(answer).to_contain_text("tracking error only")
+        interval = f"[{value.credible_lower:#.4g}, {value.credible_upper:#.4g}]"
+        await expect(answer).to_contain_text(f"LOW{value.probability:#.4g}{interval}")
+        await expect(answer).to_contain_text("assume the network's structure")
+
+        for kind, button, name in (
+            ("given", "evidence", "BP"),
+            ("do", "intervention", "TPR"),
+            ("event", "variable", "CO"),
+        ):
+            await page.get_by_role("button", name=f"Add {button}").click()
+            await page.locator(f"#query-{kind}").get_by_label("Variable").last.select_option(name)
+        await page.locator("#query-given").get_by_label("State").last.select_option("HIGH")
+        await expect((await run_query(page)).locator("tbody tr")).to_have_count(6)
+        await page.get_by_role("button", name="Most probable").click()
+        result = await client.get_most_probable(["HR", "CO"], {"BP": ["LOW", "HIGH"]}, {"TPR": "LOW"})
+        await expect(answer).to_contain_text(f"{', '.join(result.assignment.values())}{result.probability:#.4g}")
+        await expect(answer.locator("h3")).to_have_text("P(HR, CO | BP = LOW or HIGH, do(TPR = LOW))")
 
     await page.set_viewport_size({"width": 360, "height": 700})
     await page.reload()
