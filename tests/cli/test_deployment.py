@@ -92,7 +92,7 @@ def test_followed_file_has_bounds_until_a_signal_closes_the_site(workspace, coin
     answer = workspace.get_json("query", "coin=heads")
     assert (answer["epsilon"], answer["delta"]) == (0.1, 0.01)
     assert answer["lower"] < 30_001 / 40_002 < answer["upper"]
-    assert "not a confidence interval" in workspace.run("query", "coin").stdout
+    assert "within the tracking bounds" in workspace.run("query", "coin").stdout
     exact_answer = workspace.get_json("query", "coin=heads", "--exact")
     assert (exact_answer["probability"], exact_answer["epsilon"]) == (pytest.approx(30_001 / 40_002, rel=1e-12), 0)
 
