@@ -28,11 +28,11 @@ from streambn.tables.file_reader import FileReader
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import Rows
 from streambn.tables.scheduling import read_files, retain_heap
-from streambn.tables.sources.files import ReadStoppedError
-from streambn.tables.sources.listing import list_file_sizes
+from streambn.tables.sources.files import FileVersion, ReadStoppedError
+from streambn.tables.sources.listing import list_file_versions
 from streambn.tables.sources.validation import validate_sources
 from streambn.tables.tracking.positions import PositionTable
-from streambn.tables.tracking.resumption import Resumer
+from streambn.tables.tracking.tracker import FileTracker
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +44,15 @@ _MAX_SPLIT_SIZE = 2**27
 ProgressCallback = Callable[[int, int], None]
 
 
-def list_stored_files(sources: Sequence[str], options: ReadOptions) -> dict[str, int]:
-    """Return the size of each file of `sources`. Raise `ParameterError` for a source that cannot be read twice."""
+def list_stored_files(sources: Sequence[str], options: ReadOptions) -> dict[str, FileVersion]:
+    """Return each file of `sources`. Raise `ParameterError` for a source that cannot be read twice."""
     classified = validate_sources(sources, options)
     if classified.pipes or classified.topics:
         source = classified.pipes[0] if classified.pipes else f"the topic {classified.topics[0].name}"
         raise ParameterError(
             f"A backfill reads files, directories and s3:// URLs, so it cannot read {source}. Use `streambn site`."
         )
-    return list_file_sizes(classified, options.format)
+    return list_file_versions(classified, options.format)
 
 
 def count_stored_sources(
@@ -72,14 +72,18 @@ def count_stored_sources(
     `report_progress` takes the stored bytes that are done and their total. `split_size` is a task's size in bytes.
     """
     retain_heap()
-    sizes = list_stored_files(sources, options)
+    context, counter = EventContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
+    table = PositionTable(positions)
+    tracker = FileTracker(context, table, stop)
+    try:
+        versions = tracker.locate_files(list_stored_files(sources, options), sources)
+    except ReadStoppedError:
+        return
+    sizes = {name: version.size for name, version in versions.items()}
     total_size = sum(sizes.values())
     offsets = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
     split_size = split_size or min(_MAX_SPLIT_SIZE, max(_MIN_SPLIT_SIZE, total_size // _TARGET_TASK_COUNT))
-    context, counter = EventContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
-    table = PositionTable(positions)
-    resumer = Resumer(context, table, stop)
-    queue = TaskQueue(executor, context, resumer, list(sizes), split_size)
+    queue = TaskQueue(executor, context, tracker, list(sizes), split_size)
 
     def read_to_end(reader: FileReader) -> Iterator[Rows | CountedBatch]:
         name = reader.file.name
@@ -99,11 +103,12 @@ def count_stored_sources(
         reader.mark_complete()
 
     def drain_positions() -> Iterator[CountedBatch]:
-        if changed_positions := table.drain_changes():
-            yield count_rows(context.encoder, counter, [], changed_positions)
+        yield replace(
+            count_rows(context.encoder, counter, [], table.drain_changes()), held_file_count=len(table.held_paths)
+        )
 
     try:
-        with suppress(ReadStoppedError), closing(read_files(context, list(sizes), resumer, stop, read_to_end)) as items:
+        with suppress(ReadStoppedError), closing(read_files(context, sizes, tracker, stop, read_to_end)) as items:
             for item in items:
                 if isinstance(item, CountedBatch):
                     yield replace(item, positions=table.drain_changes())
@@ -113,8 +118,10 @@ def count_stored_sources(
         yield from drain_positions()
         raise
     yield from drain_positions()
-    if report_progress and not stop.is_set():
-        report_progress(total_size, total_size)
+    if not stop.is_set():
+        if report_progress:
+            report_progress(total_size, total_size)
+        tracker.holds.raise_error()
 
 
 def _apply_result(

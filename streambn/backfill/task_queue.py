@@ -16,9 +16,8 @@ from streambn.errors import SourceError
 from streambn.events.context import EventContext
 from streambn.networks.serialization import serialize_network
 from streambn.tables.file_reader import FileReader
-from streambn.tables.sources.files import FileVersion, open_event_file
-from streambn.tables.sources.s3 import create_path, is_object_url
-from streambn.tables.tracking.resumption import Resumer
+from streambn.tables.sources.files import FileVersion, open_event_file, resolve_path
+from streambn.tables.tracking.tracker import FileTracker
 
 _BUNDLES_PER_THREAD = 4
 _MAX_BUNDLE_LENGTH = 128
@@ -60,11 +59,11 @@ class TaskQueue:
     """
 
     def __init__(
-        self, executor: Executor, context: EventContext, resumer: Resumer, names: Sequence[str], split_size: int
+        self, executor: Executor, context: EventContext, tracker: FileTracker, names: Sequence[str], split_size: int
     ) -> None:
         self._executor = executor
         self._context = context
-        self._resumer = resumer
+        self._tracker = tracker
         self._names = names
         self._split_size = split_size
         self._network = serialize_network(context.encoder.network)
@@ -121,7 +120,7 @@ class TaskQueue:
         while self._later_files and (first_index := next(iter(self._later_files))) <= index:
             split = self._later_files.pop(first_index)
             is_unchanged = (split.version, split.entity_tag) == (file.get_version(), file.entity_tag)
-            if first_index == index and is_unchanged and not reader.position:
+            if first_index == index and is_unchanged and not reader.get_start():
                 return split.tasks
             for task in split.tasks:
                 self._bundles.pop(task, None)
@@ -129,7 +128,7 @@ class TaskQueue:
         with suppress(SourceError):
             if can_split_text(file, self._context.options.encoding, self._split_size):
                 return split_text(self._context, file, reader.source.raw.offset, self._split_size)
-            return split_file(self._context, file, reader.position, self._split_size)
+            return split_file(self._context, file, reader.get_start(), self._split_size)
         return []
 
     def _iterate_later_tasks(self) -> Iterator[Task]:
@@ -142,12 +141,11 @@ class TaskQueue:
             yield from self._later_files[index].tasks if index in self._later_files else ()
 
     def _split_later_file(self, index: int) -> None:
-        """Split a file, unless some of it has probably been counted."""
-        name, resumer = self._names[index], self._resumer
-        path = create_path(name).resolve()
-        if resumer.table.get_position(path) or (not is_object_url(name) and resumer.is_known(path)):
+        """Split a file, unless some of it has been counted."""
+        name = self._names[index]
+        if (position := self._tracker.table.get_position(resolve_path(name))) and position.byte_count:
             return
-        with open_event_file(name, self._context.options.format, resumer.content.stop) as file:
+        with open_event_file(name, self._context.options.format, self._tracker.stop) as file:
             version = file.get_version()
             if tasks := split_file(self._context, file, None, self._split_size):
                 self._later_files[index] = _SplitFile(version, file.entity_tag, tasks)

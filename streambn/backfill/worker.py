@@ -43,7 +43,7 @@ _REJECTED_SIZE_REASON = "There are too many invalid rows to hold in memory."
 _SAMPLE_EVENT_COUNT = 200
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
-# A `EventContext` is not thread-safe, and too slow to create for each small file.
+# An `EventContext` is not thread-safe, and too slow to create for each small file.
 _thread_state = threading.local()
 
 
@@ -98,17 +98,20 @@ def _count_task(context: EventContext, task: Task) -> Result:
 
 
 def _count_whole_text(context: EventContext, file: EventFile, part: WholeText) -> Result:
-    reader = FileReader(context, file, PositionTable({}), part.start)
+    table = PositionTable({})
+    reader = FileReader(
+        context, file, table, table.create_position(file.path, **part.start.get_progress() if part.start else {})
+    )
     reader.source.raw.end_offset = part.size
     reader.text_reader.warns_if_empty = False  # The client logs that warning.
     result = _sum_rows(context, reader.read_to_end())
-    result.position = reader.position
+    result.position = reader.get_start()
     return result
 
 
 def _count_byte_range(context: EventContext, file: EventFile, part: ByteRange) -> Result:
-    source, cursor = FileSource(file, offset=part.start), Cursor(None)
-    source.raw.end_offset, source.is_finished, cursor.header_size = part.stop, False, 0
+    source, cursor = FileSource(file, offset=part.start), Cursor(0)
+    source.raw.end_offset, source.is_finished = part.stop, False
     reader = TextReader(context, source, file.name, file.format, cursor, parser=read_header(context, file)[0])
 
     def read_rows() -> Iterable[Rows]:

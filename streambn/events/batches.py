@@ -28,7 +28,7 @@ class CountedBatch:
     """The cell counts of some events, with the source positions that must be committed together with them.
 
     `positions` holds the changed entries of the position table. An empty value deletes its entry.
-    `held_file_count` is None unless the number of held files has changed.
+    `held_file_count` is the number of held files, or None if the batch is not from files.
     """
 
     counts: IntArray

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -41,11 +42,15 @@ def count_sources(
     classified_sources = validate_sources(sources, options)
     table = None if positions is None else PositionTable(positions)
     offsets = OffsetTable(positions or {}, claim_partitions)
+    held_file_count = None
 
     def count_group(group: list[EncodedRows]) -> Iterator[CountedBatch]:
+        nonlocal held_file_count
         changed_positions = offsets.drain_changes() | (table.drain_changes() if table else {})
-        if group or changed_positions:
-            yield count_rows(context.encoder, counter, group, changed_positions)
+        if group or changed_positions or (table and len(table.held_paths) != held_file_count):
+            held_file_count = len(table.held_paths) if table else 0
+            batch = count_rows(context.encoder, counter, group, changed_positions)
+            yield replace(batch, held_file_count=held_file_count)
 
     try:
         with closing(read_sources(context, classified_sources, table, offsets, stop or threading.Event())) as chunks:
@@ -71,7 +76,7 @@ def read_rows(
 ) -> Generator[EncodedRows | None, None, None]:
     """Yield the rows of `sources` from their start and in order, and None before waiting for input.
 
-    With `skips_copies`, the records that a file has copied from an earlier one are left out, as they are by a site.
+    With `skips_copies`, a file that repeats an earlier one is treated as by a site, and a held one is an error.
     """
     chunks = read_sources(
         context, validate_sources(sources, context.options), None, OffsetTable({}), stop, skips_copies

@@ -1,6 +1,7 @@
 """Reading of one file from a position, with the position table kept in step with the rows yielded."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -11,23 +12,31 @@ from streambn.tables.tracking.positions import Cursor, Position, PositionTable
 
 
 class FileReader:
-    """Reads `file` after `start`. Without a `table`, nothing is hashed or recorded.
+    """Reads `file` after `position`, and advances that in `table`. Without them, nothing is hashed or recorded.
 
     The `skip_` methods advance the position over a part whose rows the caller has from another reader.
     """
 
     def __init__(
-        self, context: ReadContext, file: EventFile, table: PositionTable | None = None, start: Position | None = None
+        self,
+        context: ReadContext,
+        file: EventFile,
+        table: PositionTable | None = None,
+        position: Position | None = None,
     ) -> None:
         self.file = file
-        self.position = start
+        self.position = position
         self.is_idle = False
         self.source = FileSource(file)
         self._context = context
         self._table = table
-        self._cursor = Cursor(start.lineage if start else None) if table else None
-        self.text_reader = TextReader(context, self.source, file.name, file.format, self._cursor, start)
+        self._cursor = Cursor() if position else None
+        self.text_reader = TextReader(context, self.source, file.name, file.format, self._cursor, self.get_start())
         self._parquet_rows = self.read_row_groups(None) if file.format == "parquet" else None
+
+    def get_start(self) -> Position | None:
+        """Return a copy of the position, unless it covers nothing."""
+        return msgspec.structs.replace(self.position) if self.position and self.position.byte_count else None
 
     @property
     def has_uncounted_line(self) -> bool:
@@ -41,10 +50,13 @@ class FileReader:
             yield from [rows] if rows else []
             return
         self.source.is_finished = not follow
+        # A later time could be that of a truncation, which would hide the copy that precedes it.
+        time_ns = self.file.get_version().modification_time_ns
         for rows in self.text_reader.read_chunk():
-            self._record_cursor()
+            self._record_cursor(modification_time_ns=time_ns)
             yield rows
         self.is_idle = self.text_reader.is_idle
+        self._update_position(modification_time_ns=time_ns)
 
     def read_to_end(self, follow: bool = False) -> Iterator[Rows]:
         self.is_idle = False
@@ -63,22 +75,25 @@ class FileReader:
 
     def read_row_groups(self, row_groups: range | None) -> Iterator[Rows]:
         """Yield the uncounted rows of these Parquet row groups, or of all."""
-        position = self._get_parquet_position()
-        row_count = position.row_count if position else 0
+        row_count = self.position.row_count if self.position else 0
         with self.file.open_arrow_file() as file:
             for rows in self._context.read_parquet_rows(file, self.file.name, row_count, row_groups):
                 if self.file.stop.is_set():
                     raise ReadStoppedError
                 self.file.check_entity_tag()
-                if position:
-                    self.skip_rows(rows.row_count)
+                self.skip_rows(rows.row_count)
                 yield rows
 
     def skip_rows(self, row_count: int) -> None:
         """Skip rows of a Parquet file."""
-        if position := self._get_parquet_position():
-            position = msgspec.structs.replace(position, row_count=position.row_count + row_count)
-            self._record_position(position.copy_to(self.file.path))
+        if self.position and self._cursor:
+            if not self.position.byte_count:
+                self._cursor.header_size = 0
+                for data in iter(self.source.read_chunk, b""):
+                    self._cursor.add_bytes(data)
+                self.file.check_entity_tag()
+                self._record_cursor()
+            self._update_position(row_count=self.position.row_count + row_count)
 
     def skip_to_offset(self, offset: int, line_count: int, checksum: int) -> bool:
         """Skip whole records up to `offset`. Return false, and record nothing, if their text has another checksum."""
@@ -92,30 +107,20 @@ class FileReader:
 
     def skip_to_end(self, position: Position) -> None:
         """Skip the rest of a text file, after which another reader had `position`."""
-        self._record_position(position.copy_to(self.file.path))
+        self._update_position(**position.get_progress())
         self.mark_complete()
 
     def mark_complete(self) -> None:
+        self._update_position(entity_tag=self.file.entity_tag)
+
+    def _record_cursor(self, **fields: Any) -> None:
+        content = self._cursor and self._cursor.get_position()
+        if content and self.position and content.byte_count > self.position.byte_count:
+            self._update_position(**content.get_progress(), **fields)
+
+    def _update_position(self, **fields: Any) -> None:
         if self._table and self.position:
-            self._table.mark_complete(self.file.path, self.file.entity_tag)
-
-    def _get_parquet_position(self) -> Position | None:
-        if self.position or not self._cursor:
-            return self.position
-        self._cursor.header_size = 0
-        for data in iter(self.source.read_chunk, b""):
-            self._cursor.add_bytes(data)
-        return self._cursor.get_position(self.file.path)
-
-    def _record_cursor(self) -> None:
-        position = self._cursor and self._cursor.get_position(self.file.path)
-        if position and position.byte_count > (self.position.byte_count if self.position else 0):
-            self._record_position(position)
-
-    def _record_position(self, position: Position) -> None:
-        self.position = position
-        if self._table:
-            self._table.put_position(position)
+            self._table.update_position(self.position, **fields)
 
 
 def check_json_keys(context: ReadContext, file: EventFile) -> None:

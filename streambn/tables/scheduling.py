@@ -2,8 +2,9 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,17 +15,17 @@ from streambn.tables.file_reader import FileReader
 from streambn.tables.rows import Rows
 from streambn.tables.sources.files import ReadStoppedError, open_event_file
 from streambn.tables.sources.kafka import Topic
-from streambn.tables.sources.listing import Sources, list_event_files
+from streambn.tables.sources.listing import Sources, list_file_versions
 from streambn.tables.sources.names import split_name
 from streambn.tables.sources.pipe import Pipe, wait_for_pipes
-from streambn.tables.sources.s3 import create_path, is_object_url
+from streambn.tables.sources.s3 import is_object_url
 from streambn.tables.text_reader import ReadContext, TextReader
 from streambn.tables.topic_reader import TopicReader, check_topic_keys
 from streambn.tables.tracking.following import POLL_SECONDS, FileFollower
 from streambn.tables.tracking.object_following import ObjectFollower
 from streambn.tables.tracking.offsets import OffsetTable
 from streambn.tables.tracking.positions import PositionTable
-from streambn.tables.tracking.resumption import Resumer, UnverifiedCopyError
+from streambn.tables.tracking.tracker import FileTracker
 
 _RETAINED_HEAP_SIZE = 2**24
 
@@ -57,62 +58,58 @@ def read_sources(
             return stack.enter_context(closing(TopicReader(context, topic, offsets)))
 
         if options.follow:
-            # Recognising a rotated file needs positions even if they are not stored.
-            followers = _create_followers(sources, lambda: Resumer(context, table, stop))
+            # Recognising a rotated file needs positions even if they are not stored. Then no file is held.
+            overrides = {} if table else {"rotated": True, "duplicates": "count"}
+            create_tracker = partial(FileTracker, context, table or PositionTable({}), stop, **overrides)
+            followers = _create_followers(sources, create_tracker)
             for follower in followers:
                 stack.callback(follower.close)
             yield from _read_in_turns(context, sources.pipes, list(map(open_topic, sources.topics)), followers, stop)
             return
-        names = [*sources.files, *list_event_files(sources.directories, options.format)]
-        optional_resumer = Resumer(context, table, stop) if table or (skips_copies and len(names) > 1) else None
-        yield from read_files(context, names, optional_resumer, stop, FileReader.read_to_end)
-        if optional_resumer and options.rotated and not sources.directories:
-            for name in sources.files:
-                optional_resumer.warn_of_unread_rotations(create_path(name).resolve())
+        versions = list_file_versions(sources, options.format)
+        is_tracking = table or (skips_copies and len(versions) > 1 and options.duplicates != "count")
+        tracker = FileTracker(context, table or PositionTable({}), stop) if is_tracking else None
+        versions = tracker.locate_files(versions, sources.files) if tracker else versions
+        yield from read_files(context, versions, tracker, stop, FileReader.read_to_end)
         for pipe_name in sources.pipes:
             yield from _read_in_turns(context, [pipe_name], [], [], stop)
         for topic in sources.topics:
             if not offsets.has_topic(topic.name):
                 check_topic_keys(context, topic, stop)
             yield from _read_in_turns(context, [], [open_topic(topic)], [], stop)
+        if tracker and not stop.is_set():
+            tracker.holds.raise_error()
 
 
-def _create_followers(sources: Sources, create_resumer: Callable[[], Resumer]) -> list[FileFollower | ObjectFollower]:
+def _create_followers(
+    sources: Sources, create_tracker: Callable[[], FileTracker]
+) -> list[FileFollower | ObjectFollower]:
     followers: list[FileFollower | ObjectFollower] = []
     files, directories = ([n for n in names if not is_object_url(n)] for names in (sources.files, sources.directories))
     if files or directories:
-        followers.append(FileFollower(sources._replace(files=files, directories=directories), create_resumer()))
+        followers.append(FileFollower(sources._replace(files=files, directories=directories), create_tracker()))
     if urls := list(filter(is_object_url, sources.files + sources.directories)):
-        followers.append(ObjectFollower(urls, create_resumer()))
+        followers.append(ObjectFollower(urls, create_tracker()))
     return followers
 
 
 def read_files(
     context: ReadContext,
-    names: list[str],
-    resumer: Resumer | None,
+    names: Iterable[str],
+    tracker: FileTracker | None,
     stop: threading.Event,
     read_to_end: Callable[[FileReader], Iterator[_Item]],
 ) -> Generator[Rows | _Item, None, None]:
     """Read the uncounted part of each distinct file once, with `read_to_end`."""
     inodes = set()
-    queue = [(name, False) for name in names]
-    for name, is_retry in queue:
+    for name in names:
         if stop.is_set():
             return
         with open_event_file(name, context.options.format, stop) as file:
-            if file.get_version().inode in inodes and not is_retry:
-                continue
-            inodes.add(file.get_version().inode)
-            try:
-                reader = (yield from resumer.create_reader(file)) if resumer else FileReader(context, file)
-            except UnverifiedCopyError:
-                if is_retry:
-                    raise
-                queue.append((name, True))  # The original may be one of the later files.
-                continue
-            if reader:
-                yield from read_to_end(reader)
+            if (inode := file.get_version().inode) not in inodes:
+                inodes.add(inode)
+                if reader := tracker.create_reader(file) if tracker else FileReader(context, file):
+                    yield from read_to_end(reader)
 
 
 def _read_in_turns(

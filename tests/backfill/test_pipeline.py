@@ -115,14 +115,14 @@ def write_parquet(path, events):
 
 
 def describe_run(store, path, **options):
-    """Return everything that a run leaves behind, except for random ids and line samples."""
+    """Return everything that a run leaves behind, except for random ids and times."""
     try:
         store.read_sources(path, **options)
         message = None
     except SourceError as error:
         message = str(error)
     positions = [msgspec.msgpack.decode(value, type=Position) for value in store.positions.values()]
-    positions = [msgspec.structs.replace(position, lineage=b"", line_sample=b"") for position in positions]
+    positions = [(position.path, position.get_progress()) for position in positions]
     return message, store.counts.tolist(), store.event_count, store.rejected_rows, positions
 
 
@@ -192,7 +192,7 @@ def test_copies_repeats_appends_and_a_later_site_recount_nothing(tmp_path):
     shutil.copy(write_parquet(tmp_path / "e.parquet", EVENTS[1100:1400]), tmp_path / "f.parquet")
     (tmp_path / "g.jsonl").write_text("\n".join(map(json.dumps, EVENTS[1400:])))
     (tmp_path / "h.csv").write_text(HEADER)
-    store = BackfillStore().read_sources(tmp_path, path)
+    store = BackfillStore().read_sources(tmp_path, path, duplicates="skip")
     store.assert_counts(EVENTS[:700] + EVENTS[1100:])
     (tmp_path / "h.csv").unlink()
     store.executor.results.clear()
@@ -209,20 +209,21 @@ def test_copies_repeats_appends_and_a_later_site_recount_nothing(tmp_path):
 @pytest.mark.parametrize("batch_count", range(1, 10))
 def test_site_and_backfill_continue_each_other(tmp_path, monkeypatch, batch_count):
     monkeypatch.setattr("streambn.events.batches._MAX_GROUP_SECONDS", 0)
-    monkeypatch.setattr("streambn.events.parquet_rows._MAX_BATCH_ROWS", 130)
-    write_parquet(tmp_path / "a.parquet", EVENTS[:900])
+    monkeypatch.setattr("streambn.tables.parquet._MAX_BATCH_ROWS", 130)
+    events = EVENTS[:900] * 2 + EVENTS
+    write_parquet(tmp_path / "a.parquet", events[:2700])
     write_csv(tmp_path / "b.csv", EVENTS[900:1200])
     write_csv(tmp_path / "c.csv.gz", EVENTS[1200:])
     store = BackfillStore(500)
-    while store.event_count < len(EVENTS):
+    while store.event_count < len(events):
         for create_batches in (Store.create_batches, BackfillStore.create_batches):
             stop = threading.Event()
             for number, batch in enumerate(create_batches(store, [tmp_path], stop), 1):
                 store.commit_batch(batch)
                 if number >= batch_count and batch.event_count:
                     stop.set()
-    store.read_sources(tmp_path).assert_counts(EVENTS)
-    assert batch_count > 6 or store.executor.sum_event_counts(RowGroups) > 0
+    store.read_sources(tmp_path).assert_counts(events)
+    assert store.executor.sum_event_counts(RowGroups) > 0
 
 
 @pytest.mark.parametrize("name", ["events.csv", "events.csv.gz", "events.parquet"])

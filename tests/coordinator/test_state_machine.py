@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from streambn import Network
 from streambn.errors import LimitError, ProtocolError
 from streambn.protocol.codec import decode_downstream, decode_upstream, encode_message
-from streambn.protocol.reports import UNKNOWN_EPOCH
+from streambn.protocol.reports import UNKNOWN_EPOCH, Welcome
 from streambn.protocol.requests import RemoveCall, RetireCall, StatusCall
 from tests.scripted import Script
 
@@ -20,7 +20,10 @@ def get_site_states(script):
 
 def test_repeated_hello_gets_the_same_welcome(script):
     site = script.start_site("east")
-    assert script.send_frame(site.route, site.outbox[0]) == script.send_frame(site.route, site.outbox[0])
+    [(route, frame)] = first_replies = script.send_frame(site.route, site.outbox[0])
+    assert route == site.route
+    assert isinstance(decode_downstream(frame), Welcome)
+    assert script.send_frame(site.route, site.outbox[0]) == first_replies
 
 
 def test_delayed_hello_ends_the_epoch_and_changes_no_record(script):

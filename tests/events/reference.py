@@ -1,5 +1,6 @@
 """A small network, and counts computed without the code under test."""
 
+import copy
 import itertools
 import queue
 import threading
@@ -54,6 +55,7 @@ class Store:
         self.counts = np.zeros(network.cell_count, dtype=np.int64)
         self.event_count = 0
         self.rejected_rows = []
+        self.held_file_count = 0
 
     @property
     def rejected_lines(self):
@@ -64,7 +66,11 @@ class Store:
         sources = [str(source) for source in sources]
         return count_sources(self.network, sources, ReadOptions(**options), positions=positions, stop=stop)
 
+    def copy(self):
+        return copy.deepcopy(self, {id(self.network): self.network})
+
     def commit_batch(self, batch):
+        self.held_file_count = self.held_file_count if batch.held_file_count is None else batch.held_file_count
         self.counts += batch.counts
         self.event_count += batch.event_count
         self.rejected_rows += batch.rejected_rows
@@ -101,11 +107,18 @@ class BackgroundReader:
         self.stop.set()
         self._thread.join(TIMEOUT_SECONDS)
         assert not self._thread.is_alive()
+        self.commit_batches()
+
+    def commit_batches(self):
         while not self._results.empty():
             self._commit_result(self._results.get())
 
     def wait_for_events(self, event_count):
         while self.store.event_count < event_count:
+            self._commit_result(self._results.get(timeout=TIMEOUT_SECONDS))
+
+    def wait_for_held_files(self, file_count):
+        while self.store.held_file_count != file_count:
             self._commit_result(self._results.get(timeout=TIMEOUT_SECONDS))
 
     def _run(self, batches):

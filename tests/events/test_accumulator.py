@@ -105,15 +105,14 @@ def test_copies_within_one_input_are_counted_once(tmp_path):
     (tmp_path / "b.csv").write_text(HEADER + format_rows(events))
     (tmp_path / "b.csv.1.gz").write_bytes(gzip.compress((tmp_path / "b.csv").read_bytes()))
     (tmp_path / "c-earlier.csv").write_text(HEADER + format_rows(events[:1500]))
-    assert count_paths(tmp_path) == count_reference(events)
+    assert count_paths(tmp_path, duplicates="skip") == count_reference(events)
 
 
-def test_files_that_diverge_are_both_counted_with_a_warning(tmp_path, caplog):
+def test_files_that_diverge_are_both_counted(tmp_path):
     events = draw_events(random.Random(2), 2000)
     (tmp_path / "a.csv").write_text(HEADER + format_rows(events[:1500]))
     (tmp_path / "b.csv").write_text(HEADER + format_rows(events[:1000] + events[1500:]))
     assert count_paths(tmp_path) == count_reference(events + events[:1000])
-    assert "and then differs" in caplog.text
 
 
 @pytest.mark.parametrize("event_format", [None, "parquet"])

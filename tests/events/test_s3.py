@@ -11,7 +11,7 @@ import pytest
 
 from streambn.errors import ParameterError, SourceError
 from streambn.estimator import Estimator
-from streambn.events import parquet_rows as parquet
+from streambn.tables import parquet
 from streambn.tables.sources import files, s3, text
 from streambn.tables.tracking import object_following
 from tests.events.reference import HEADER, NETWORK, BackgroundReader, Store, draw_events, format_rows, wait_until
@@ -71,13 +71,13 @@ def test_copies_and_extended_objects_recount_nothing(server, store, tmp_path):
     (tmp_path / "app.csv").write_bytes(encode_csv(EVENTS[:400]))
     store.read_sources(tmp_path / "app.csv")
     url = server.put_object("app.csv", encode_csv(EVENTS[:800]))
-    store.read_sources(url).assert_counts(EVENTS[:800])
+    store.read_sources(url, duplicates="skip").assert_counts(EVENTS[:800])
     server.put_object("app.csv", encode_csv(EVENTS) + b"no,hevy,\n")
     server.put_object("archive/copy.csv.gz", gzip.compress(encode_csv(EVENTS[:1000])))
-    store.read_sources("s3://events").assert_counts(EVENTS)
+    store.read_sources("s3://events", duplicates="skip").assert_counts(EVENTS)
     assert [(row.source, row.line) for row in store.rejected_rows] == [(url, 1202)]
     server.put_object("app.csv", encode_csv(EVENTS[::-1]))
-    with pytest.raises(SourceError, match=r"s3://events/app\.csv no longer starts with"):
+    with pytest.raises(SourceError, match=r"Held, not counted: s3://events/app\.csv\. The content no longer"):
         store.read_sources(url)
 
 
@@ -108,7 +108,7 @@ def test_failed_request_for_the_head_does_not_recount_a_copy(server, store, key,
     server.get_error = lambda request: errors.pop() if errors and request.method == "GET" else None
     with pytest.raises(SourceError, match=r"Cannot read s3://events/b\.csv"):
         store.read_sources(url)
-    store.read_sources(url).assert_counts(EVENTS)
+    store.read_sources(url, duplicates="skip").assert_counts(EVENTS)
 
 
 def test_object_that_is_replaced_between_requests_is_not_mixed(server, store, monkeypatch):

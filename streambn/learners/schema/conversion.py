@@ -20,7 +20,7 @@ from streambn.tables.in_memory import is_arrow_stream, is_pandas
 from streambn.tables.raw_reader import RawReader, RawRows
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import Rows
-from streambn.tables.sources.listing import classify_sources, list_file_sizes
+from streambn.tables.sources.listing import classify_sources, list_file_versions
 from streambn.tables.sources.s3 import is_object_url
 
 
@@ -28,7 +28,8 @@ def read_table(source: str, options: ReadOptions) -> Table:
     """Read all valid rows of a file, a directory, an S3 object or prefix, or a pipe."""
     reader = RawReader(options, ColumnRegistry())
     table = _concatenate_rows(reader.registry, reader.read_paths([source]))
-    sizes = list_file_sizes(classify_sources([source]), options.format) or {source: 0}
+    versions = list_file_versions(classify_sources([source]), options.format)
+    sizes = {name: version.size for name, version in versions.items()} or {source: 0}
     digests = frozenset(filter(None, starmap(_compute_file_digest, sizes.items())))
     return replace(table, source=source, file_bytes=sum(sizes.values()), file_digests=digests)
 

@@ -5,10 +5,11 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_64_intdigest
 
 from streambn.errors import SourceError
 from streambn.tables.sources import s3, text
@@ -38,36 +39,32 @@ class ReplacedObjectError(RewrittenFileError, s3.ObjectStoreError):
 
 
 class FileVersion(NamedTuple):
-    """Changes whenever the file does. Valid only within one process."""
+    """Changes whenever the file does. An object's inode is a hash of its URL, and its times are whole seconds."""
 
     inode: tuple[int, int]
     size: int
     change_time_ns: int
+    modification_time_ns: int
 
     @classmethod
     def from_status(cls, status: os.stat_result) -> Self:
-        return cls((status.st_dev, status.st_ino), status.st_size, status.st_ctime_ns)
+        return cls((status.st_dev, status.st_ino), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
 
     @classmethod
     def from_object(cls, info: s3.ObjectInfo) -> Self:
-        return cls((_OBJECT_DEVICE, xxh3_128_intdigest(info.url.encode())), info.size, info.modification_time_ns)
+        time_ns = info.modification_time_ns // 10**9 * 10**9
+        return cls((_OBJECT_DEVICE, xxh3_64_intdigest(info.url.encode())), info.size, time_ns, time_ns)
 
 
-@contextmanager
-def suppress_content_errors() -> Iterator[None]:
-    """Suppress `SourceError`, unless it is a failed request: to take that for other content would recount a copy."""
-    try:
-        yield
-    except s3.ObjectStoreError:
-        raise
-    except SourceError:
-        pass
+def resolve_path(name: str) -> str:
+    """Return a file's absolute path without links, or an object's URL."""
+    return name if s3.is_object_url(name) else os.path.realpath(name)
 
 
-def get_file_version(path: Path | str) -> FileVersion | None:
+def get_file_version(path: str) -> FileVersion | None:
     """Return None if there is no file at `path`."""
     if s3.is_object_url(path):
-        info = s3.find_object(str(path))
+        info = s3.find_object(path)
         return FileVersion.from_object(info) if info else None
     try:
         return FileVersion.from_status(os.stat(path))  # noqa: PTH116
@@ -81,7 +78,7 @@ class EventFile:
     # Identifies the whole content without reading it. Only objects have one.
     entity_tag = ""
 
-    def __init__(self, path: Path, name: str, given_format: str | None, stop: threading.Event) -> None:
+    def __init__(self, path: str, name: str, given_format: str | None, stop: threading.Event) -> None:
         self.path = path
         self.name = name
         self.stop = stop
@@ -127,7 +124,7 @@ class _ObjectFile(EventFile):
     """One version of an S3 object. It has no `descriptor`."""
 
     def get_version(self) -> FileVersion:
-        return FileVersion.from_object(s3.ObjectInfo(str(self.path), self._size, 0))
+        return FileVersion.from_object(s3.ObjectInfo(self.path, self._size, self._modification_time_ns))
 
     def read_bytes(self, size: int, offset: int) -> bytes:
         """Read ahead by more the larger `offset` is. The first block is kept, since each reader starts there."""
@@ -157,7 +154,7 @@ class _ObjectFile(EventFile):
             raise
 
     def check_entity_tag(self) -> None:
-        with s3.open_object(str(self.path)) as file:
+        with s3.open_object(self.path) as file:
             if file.metadata().get("ETag", b"").decode() != self.entity_tag:
                 raise ReplacedObjectError(f"{self.name} was replaced while it was being read.")
 
@@ -168,13 +165,15 @@ class _ObjectFile(EventFile):
         self._arrow_file = s3.open_object(self.name)
         self._size: int = self._arrow_file.size()
         self._blocks: list[tuple[int, bytes]] = []
-        self.entity_tag = self._arrow_file.metadata().get("ETag", b"").decode()
+        metadata = self._arrow_file.metadata()
+        self.entity_tag = metadata.get("ETag", b"").decode()
+        self._modification_time_ns = int(datetime.fromisoformat(metadata["Last-Modified"].decode()).timestamp()) * 10**9
 
 
-def open_event_file(name: str, given_format: str | None, stop: threading.Event, path: Path | None = None) -> EventFile:
+def open_event_file(name: str, given_format: str | None, stop: threading.Event, path: str = "") -> EventFile:
     """Open the file or S3 object `name`. `path` is its resolved path, if that is known."""
     file_class = _ObjectFile if s3.is_object_url(name) else EventFile
-    return file_class(path or s3.create_path(name).resolve(), name, given_format, stop)
+    return file_class(path or resolve_path(name), name, given_format, stop)
 
 
 class _OffsetReader(io.RawIOBase):

@@ -2,9 +2,7 @@
 
 import os
 import stat
-import time
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +11,9 @@ from streambn.errors import SourceError, format_suggestion
 from streambn.tables.sources import s3
 from streambn.tables.sources.files import FileVersion, get_file_version
 from streambn.tables.sources.kafka import Topic, parse_topic_url
-from streambn.tables.sources.names import is_event_file, is_hidden_name, split_name
+from streambn.tables.sources.names import is_event_file, is_hidden_name, parse_log_path
 from streambn.tables.sources.pipe import STANDARD_INPUT
 from streambn.tables.tracking.offsets import KAFKA_SCHEME
-
-# File times advance in clock ticks, so a directory that changed within the last tick can change again unnoticed.
-_CLOCK_TICK_NS = 20_000_000
 
 
 class Sources(NamedTuple):
@@ -64,7 +59,7 @@ def _get_source_status(source: str) -> os.stat_result:
             raise SourceError(
                 f"{source} has an unsupported URL scheme. Use {s3.S3_SCHEME} or {KAFKA_SCHEME}."
             ) from None
-        suggestion = format_suggestion(path.name, _list_names(path.parent))
+        suggestion = format_suggestion(path.name, list_names(path.parent))
         raise SourceError(f"{source} does not exist.{suggestion}") from None
     except OSError as error:
         raise SourceError(f"Cannot open {source}: {error.strerror}.") from None
@@ -73,11 +68,7 @@ def _get_source_status(source: str) -> os.stat_result:
     return status
 
 
-def _list_names(directory: Path) -> list[str]:
-    if s3.is_object_url(directory):
-        with suppress(s3.InaccessibleObjectError):
-            return sorted(info.url.rpartition("/")[2] for info in s3.list_objects(str(directory), is_recursive=False))
-        return []
+def list_names(directory: Path) -> list[str]:
     try:
         return sorted(os.listdir(directory))  # noqa: PTH208
     except OSError:
@@ -109,20 +100,48 @@ def list_event_files(directories: Sequence[str], given_format: str | None) -> li
     return [path for directory in directories for path, is_read in walk_directory(directory, given_format) if is_read]
 
 
-def list_file_sizes(sources: Sources, given_format: str | None) -> dict[str, int]:
-    """Return the size of each file and event file of `sources`, in reading order. A prefix needs only its listing."""
-
-    def get_size(name: str) -> int:
-        version = get_file_version(name)
-        return version.size if version else 0
-
-    sizes = {name: get_size(name) for name in sources.files}
+def list_file_versions(sources: Sources, given_format: str | None) -> dict[str, FileVersion]:
+    """Return each existing file and event file of `sources`, in reading order. A prefix needs only its listing."""
+    versions = _get_versions(sources.files)
     for directory in sources.directories:
         if s3.is_object_url(directory):
-            sizes |= {info.url: info.size for info in list_event_objects(directory, given_format)}
+            versions |= {i.url: FileVersion.from_object(i) for i in list_event_objects(directory, given_format)}
         else:
-            sizes |= {name: get_size(name) for name in list_event_files([directory], given_format)}
-    return sizes
+            versions |= _get_versions(list_event_files([directory], given_format))
+    return versions
+
+
+def list_log_files(log_paths: Collection[str]) -> dict[str, FileVersion]:
+    """Return the files at `log_paths` and at their rotated and compressed names, listed between two renames."""
+    directories = sorted({path.rpartition("/")[0] for path in log_paths})
+    versions: dict[str, FileVersion] = {}
+    for prefix in filter(s3.is_object_url, directories):
+        with suppress(s3.InaccessibleObjectError):
+            infos = s3.list_objects(prefix, is_recursive=False)
+            versions |= {
+                i.url: FileVersion.from_object(i) for i in infos if parse_log_path(i.url).log_path in log_paths
+            }
+
+    def list_inodes() -> dict[str, tuple[int, int]]:
+        paths = (f"{d}/{name}" for d in directories if not s3.is_object_url(d) for name in list_names(Path(d or "/")))
+        files = _get_versions(p for p in paths if parse_log_path(p).log_path in log_paths and _is_plain_file(Path(p)))
+        local_versions.update(files)
+        return {path: version.inode for path, version in files.items()}
+
+    local_versions: dict[str, FileVersion] = {}
+    inodes = list_inodes()
+    # Files may arrive faster than a large directory is listed, so only a file that has moved repeats the listing.
+    while not inodes.items() <= (inodes := list_inodes()).items():
+        pass
+    return versions | {path: local_versions[path] for path in inodes}
+
+
+def _get_versions(names: Iterable[str]) -> dict[str, FileVersion]:
+    return {name: version for name in names if (version := get_file_version(name))}
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
 
 
 def list_event_objects(prefix: str, given_format: str | None) -> list[s3.ObjectInfo]:
@@ -131,26 +150,3 @@ def list_event_objects(prefix: str, given_format: str | None) -> list[s3.ObjectI
 
 def _is_event_object(info: s3.ObjectInfo, given_format: str | None) -> bool:
     return is_event_file(info.url.rpartition("/")[2], given_format)
-
-
-class DirectoryCache:
-    """Directory listings, reused while the directory is unchanged."""
-
-    def __init__(self) -> None:
-        self._listings: dict[Path, tuple[FileVersion | None, list[str]]] = {}
-
-    def list_names(self, directory: Path) -> list[str]:
-        version = get_file_version(directory)
-        if version is None or self._listings.get(directory, (None,))[0] != version:
-            is_settled = version and time.time_ns() - version.change_time_ns > _CLOCK_TICK_NS
-            self._listings[directory] = version if is_settled else None, _list_names(directory)
-        return self._listings[directory][1]
-
-    def find_related_files(self, path: Path) -> list[Path]:
-        """Return the files that rotation may have made from one log, such as app.csv, app.csv.1.gz and app-old.csv."""
-        stem = split_name(path.name).stem
-        names = self.list_names(path.parent)
-        # Digits and letters sort between and after the three separators.
-        ranges = [(bisect_left(names, stem + start), bisect_left(names, stem + stop)) for start, stop in ("-/", "_`")]
-        paths = (path.with_name(name) for start, stop in ranges for name in names[start:stop])
-        return [path for path in paths if path.is_file() and not path.is_symlink()]

@@ -1,6 +1,7 @@
 """What a file's name says: its format, its compression, and the log that it was rotated from."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 _FORMAT_BY_EXTENSION = {
@@ -21,6 +22,10 @@ _NAME_PATTERN = re.compile(
     r"(?P<compression>\.(?:gz|bz2|xz|zst))?",
     re.IGNORECASE | re.DOTALL,
 )
+_ROTATED_STEM_PATTERN = re.compile(
+    r"(.+?)([._-](?:19|20)[0-9]{2}-?[01][0-9]-?[0-3][0-9][0-9._:tT-]*|\.[0-9]{1,4})", re.DOTALL
+)
+_MAX_ROTATION_DIGITS = 4
 
 
 class FileName(NamedTuple):
@@ -30,11 +35,6 @@ class FileName(NamedTuple):
     extension: str
     rotation: str
     compression: str
-
-    @property
-    def base(self) -> str:
-        """The name that the file had before it was rotated and compressed."""
-        return self.stem + self.extension
 
     @property
     def format(self) -> str | None:
@@ -51,9 +51,50 @@ def split_name(name: str) -> FileName:
     return FileName(*match.groups("")) if match else FileName(name, "", "", "")
 
 
-def may_be_rotation(name: str, log_name: str, given_format: str | None) -> bool:
-    """Return whether rotation may have given `name` to the file `log_name`. An editor's backup has no such name."""
-    return split_name(name).base == split_name(log_name).base or is_event_file(name, given_format)
+class LogName(NamedTuple):
+    """A path's relation to a log. `rotation` is the number or date that rotation has added to `log_path`, or empty."""
+
+    log_path: str
+    rotation: str
+    compression: str
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.rotation.isdigit() and len(self.rotation) <= _MAX_ROTATION_DIGITS
+
+    @property
+    def order(self) -> tuple[int, str, str]:
+        """Sorts one log's files from the oldest, with the log itself last."""
+        if self.is_numbered:
+            return -int(self.rotation), "", self.compression
+        return 1 if self.rotation else 2, self.rotation, self.compression
+
+
+@lru_cache(2**16)
+def parse_log_path(path: str) -> LogName:
+    """Recognise a rotation number or date after the extension or before it.
+
+    >>> parse_log_path("/logs/app.csv.2.gz")
+    LogName(log_path='/logs/app.csv', rotation='2', compression='.gz')
+    >>> parse_log_path("/logs/app-2027-01-06.csv").log_path, parse_log_path("/logs/part-2.csv").log_path
+    ('/logs/app.csv', '/logs/part-2.csv')
+    """
+    directory, separator, name = path.rpartition("/")
+    stem, extension, rotation, compression = split_name(name)
+    if not rotation and (match := _ROTATED_STEM_PATTERN.fullmatch(stem)):
+        stem, rotation = match.groups()
+    return LogName(directory + separator + stem + extension, rotation[1:], compression)
+
+
+def list_compression_variants(path: str) -> list[str]:
+    """Return the paths that differ from `path` only in the extension of a compression."""
+    plain_path = path.removesuffix(parse_log_path(path).compression)
+    return [plain_path + suffix for suffix in ("", ".gz", ".bz2", ".xz", ".zst") if plain_path + suffix != path]
+
+
+def is_backup_path(path: str, original_path: str) -> bool:
+    """Return whether an editor may have given `path` to `original_path`, as in `app.csv~` and `app.csv.bak`."""
+    return path.startswith(original_path) and parse_log_path(path).log_path != parse_log_path(original_path).log_path
 
 
 def is_hidden_name(name: str) -> bool:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from pathlib import Path, PosixPath
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from streambn.errors import ParameterError, SourceError, quote_text
 from streambn.tables.sources.names import is_hidden_name
@@ -42,36 +42,8 @@ class ObjectInfo(NamedTuple):
     modification_time_ns: int
 
 
-class ObjectPath(PosixPath):
-    """An object's URL as a path, so that positions and the rules of rotation apply to it as to a file."""
-
-    def __str__(self) -> str:
-        return S3_SCHEME + "/".join(self.parts[1:]) if self.name else ""
-
-    def resolve(self, strict: bool = False) -> Self:
-        return self
-
-    def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return find_object(str(self)) is not None
-
-    def exists(self, *, follow_symlinks: bool = True) -> bool:
-        return self.is_file()
-
-    def is_symlink(self) -> bool:
-        return False
-
-
-def is_object_url(name: str | Path) -> bool:
-    return str(name).startswith(S3_SCHEME)
-
-
-def create_path(name: str) -> Path:
-    """Return the path of a file name or of an object's URL.
-
-    >>> str(create_path("s3://logs/east/app.csv").with_name("app.csv.1"))
-    's3://logs/east/app.csv.1'
-    """
-    return ObjectPath(name) if is_object_url(name) else Path(name)
+def is_object_url(name: str) -> bool:
+    return name.startswith(S3_SCHEME)
 
 
 def validate_object_url(url: str) -> None:

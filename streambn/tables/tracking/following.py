@@ -1,7 +1,6 @@
 """Following of files as they grow, are rotated and appear in directories.
 
-Inodes are used only while a file is open, when they cannot be reused. Any other change makes the follower match the
-file's content again, exactly as after a restart.
+An open file's inode cannot be reused, so it proves a rename. Any other change is judged exactly as after a restart.
 """
 
 import logging
@@ -20,29 +19,37 @@ from streambn.tables.sources.files import (
     IncompleteFileError,
     RewrittenFileError,
     get_file_version,
+    open_event_file,
+    resolve_path,
 )
-from streambn.tables.sources.listing import Sources, list_event_files
-from streambn.tables.sources.names import may_be_rotation
-from streambn.tables.tracking.positions import Position, get_base_path
-from streambn.tables.tracking.resumption import Resumer, UnverifiedCopyError
+from streambn.tables.sources.listing import Sources, list_file_versions, list_names
+from streambn.tables.sources.names import is_backup_path, parse_log_path
+from streambn.tables.tracking.positions import Position
+from streambn.tables.tracking.tracker import FileTracker, MovedFileError
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.02
 
 _MAX_OPEN_FILES = 128
-_MAX_SCAN_TIME_SHARE = 0.1
+# Of listing the sources, and of judging one file.
+_MAX_TIME_SHARE = 0.1
 # Lets a program finish copying, compressing or writing a file that is not a growing log.
 _SETTLE_SECONDS = 0.5
 _DELETED_FILE_IDLE_SECONDS = 5.0
+
+_Inode = tuple[int, int]
 
 
 @dataclass(eq=False)
 class _FollowedFile:
     file: EventFile
-    original_path: Path
-    start_time: float
+    inode: _Inode
+    original_path: str
+    position: Position | None = None
     reader: FileReader | None = None
+    decision_time: float = 0.0
+    # The file was deleted, or renamed to something that is no source.
     is_detached: bool = False
     # The version that has been read to its end.
     read_version: FileVersion | None = None
@@ -51,130 +58,118 @@ class _FollowedFile:
     def is_appendable(self) -> bool:
         return not self.file.compression and self.file.format != "parquet"
 
+    @property
+    def is_moved(self) -> bool:
+        return not self.is_detached and not self.is_at(self.file.path)
+
+    @property
+    def is_deleted(self) -> bool:
+        return not os.fstat(self.file.descriptor).st_nlink
+
+    def is_at(self, path: str) -> bool:
+        return (version := get_file_version(path)) is not None and version.inode == self.inode
+
 
 class FileFollower:
     """Takes turns between files. `is_idle` says that the last `read_round` left nothing to read at once."""
 
-    def __init__(self, sources: Sources, resumer: Resumer) -> None:
+    def __init__(self, sources: Sources, tracker: FileTracker) -> None:
         self.is_idle = False
         self._sources = sources
-        self._resumer = resumer
-        self._table = resumer.table
-        self._given_format = resumer.content.options.format
-        self._files: dict[tuple[int, int], _FollowedFile] = {}
-        self._closed_versions: dict[tuple[int, int], tuple[str, FileVersion]] = {}
+        self._tracker = tracker
+        self._table = tracker.table
+        self._files: dict[_Inode, _FollowedFile] = {}
+        self._listed_inodes: dict[str, _Inode] = {}
+        self._located_names: list[str] = []
+        self._closed_versions: dict[str, FileVersion] = {}
         self._unopened_names: list[str] = []
         # The files that have been read up to a last line without a line break.
-        self._unterminated_paths: dict[tuple[int, int], Path] = {}
-        self._next_scan_time = 0.0
+        self._unterminated_paths: dict[_Inode, str] = {}
+        self._scan_time = 0.0
+        tracker.list_open_positions = lambda: set(filter(None, map(self._get_own_position, self._files.values())))
 
     def read_round(self) -> Iterator[Rows]:
         """Yield up to one chunk from each file."""
         self.is_idle = True
-        if time.monotonic() >= self._next_scan_time:
-            yield from self._scan_sources()
+        if time.monotonic() >= self._scan_time:
+            self._scan_sources()
         self._open_files()
-        for inode, followed in list(self._files.items()):
-            if inode in self._files:
+        for followed in list(self._files.values()):
+            if followed.inode in self._files:
                 yield from self._read_file(followed)
 
     def close(self) -> None:
-        for inode, path in self._unterminated_paths.items():
-            if inode in self._files or inode in self._closed_versions:
-                logger.warning(
-                    "The last line of %s has no line break and was not counted. "
-                    "If it is complete, add the line break or run without `follow=True`.",
-                    self._files[inode].file.path if inode in self._files else path,
-                )
+        for inode in self._unterminated_paths.keys() & self._listed_inodes.values():
+            logger.warning(
+                "The last line of %s has no line break and was not counted. "
+                "If it is complete, add the line break or run without `follow=True`.",
+                self._unterminated_paths[inode],
+            )
         while self._files:
             self._files.popitem()[1].file.close()
 
-    def _scan_sources(self) -> Iterator[Rows]:
-        start_time = time.monotonic()
-        rotated_paths = self._resumer.rotated_paths
-        rotated_paths -= {path for path in rotated_paths if not path.exists()}
-        names = [
-            *self._sources.files,
-            *list_event_files(self._sources.directories, self._given_format),
-            *map(str, rotated_paths),
-        ]
-        versions = {name: version for name in names if (version := get_file_version(name))}
-        names_by_inode = {version.inode: name for name, version in reversed(versions.items())}
+    def _scan_sources(self) -> None:
+        start_time, tracker = time.monotonic(), self._tracker
+        versions = list_file_versions(self._sources, tracker.options.format)
+        rotated_versions = {path: version for path in tracker.rotated_paths if (version := get_file_version(path))}
+        inodes = {name: version.inode for name, version in (rotated_versions | versions).items()}
+        self._scan_time = start_time + max(POLL_SECONDS, (time.monotonic() - start_time) / _MAX_TIME_SHARE)
+        moved_files = [followed for followed in self._files.values() if followed.is_moved]
+        if moved_files or inodes != self._listed_inodes:
+            versions = tracker.locate_files(versions, self._sources.files)
+            self._listed_inodes, self._located_names = inodes, list(versions)
+            for followed in moved_files:
+                self._apply_move(followed)
+        versions = rotated_versions | versions
+        changed_paths = set(tracker.holds.review_holds())
+        for followed in self._files.values():
+            if followed.file.path in changed_paths:
+                followed.read_version = None
         self._closed_versions = {
-            inode: item for inode, item in self._closed_versions.items() if inode in names_by_inode
+            name: version
+            for name, version in self._closed_versions.items()
+            if versions.get(name) == version and not (changed_paths and resolve_path(name) in changed_paths)
         }
-        changed_names = [
+        self._unopened_names = [
             name
-            for name, version in versions.items()
-            if names_by_inode[version.inode] == name
-            and version.inode not in self._files
-            and self._closed_versions.get(version.inode) != (name, version)
+            for name in reversed(self._located_names)
+            if name in versions and name not in self._closed_versions and versions[name].inode not in self._files
         ]
-        self._next_scan_time = start_time + max(POLL_SECONDS, (time.monotonic() - start_time) / _MAX_SCAN_TIME_SHARE)
-        self._unopened_names = changed_names[::-1]
-        yield from self._apply_renames(names_by_inode)
-
-    def _apply_renames(self, names_by_inode: dict[tuple[int, int], str]) -> Iterator[Rows]:
-        moved_files = {inode: followed for inode, followed in self._files.items() if _is_moved(followed.file)}
-        targets = {inode: self._find_new_path(inode, names_by_inode.get(inode)) for inode in moved_files}
-        for inode, followed in moved_files.items():
-            if targets[inode] is None and (followed.file.path in targets.values() or _is_abandoned(followed.file)):
-                yield from self._finish_file(followed)
-        renames = [(moved_files[inode], target) for inode, target in targets.items() if target]
-        positions = [(followed, position) for followed, _ in renames if (position := self._get_own_position(followed))]
-        for followed, position in positions:
-            current_position = self._table.get_position(followed.file.path)
-            if current_position and current_position.lineage == position.lineage:
-                self._table.mark_rotated(current_position)
-        for followed, target in renames:
-            logger.info("%s was renamed to %s.", followed.file.path, target)
-            followed.file.path = target
-            self._resumer.rotated_paths.add(target)
-        # Other small files may have been renamed too, from paths whose positions are about to be replaced.
-        for base_path in {get_base_path(target) for _, target in renames}:
-            self._resumer.locator.relocate_positions(base_path, {followed.file.path for followed, _ in positions})
-        for followed, position in positions:
-            self._table.put_position(position.copy_to(followed.file.path))
 
     def _get_own_position(self, followed: _FollowedFile) -> Position | None:
-        if followed.reader and followed.reader.position:
-            return followed.reader.position
-        position = self._table.get_position(followed.file.path)
-        is_own = position and not position.is_rotated and self._resumer.content.starts_with(followed.file, position)
-        return position if is_own else None
+        """A position passes to another file that continues it, such as a compressed copy."""
+        position = followed.position
+        return position if position and position in self._table and position.inode == followed.inode[1] else None
 
-    def _find_new_path(self, inode: tuple[int, int], listed_name: str | None) -> Path | None:
-        """Return None if the file was deleted, or was renamed to something other than an event file beside it."""
-        followed = self._files[inode]
-        path = followed.file.path
-        candidates = [Path(listed_name).resolve()] if listed_name else []
-        if not followed.is_detached and os.fstat(followed.file.descriptor).st_nlink:
-            candidates += [
-                path.with_name(name)
-                for name in self._resumer.directories.list_names(path.parent)
-                if may_be_rotation(name, path.name, self._given_format)
-            ]
-        versions = ((candidate, get_file_version(candidate)) for candidate in candidates)
-        new_path = next((candidate for candidate, version in versions if version and version.inode == inode), None)
-        followed.is_detached = new_path is None
-        return new_path
+    def _apply_move(self, followed: _FollowedFile) -> None:
+        position, path = self._get_own_position(followed), followed.file.path
+        if position is None:
+            followed.read_version = None
+            self._close_file(followed)
+            return
+        if not position.is_retired and position.file_path != path:
+            followed.file.path = followed.file.name = position.file_path
+            return
+        followed.is_detached = True
+        if not position.is_retired and not followed.is_deleted:
+            directory = Path(path).parent
+            sibling_paths = (str(directory / name) for name in list_names(directory))
+            if not any(is_backup_path(sibling, path) and followed.is_at(sibling) for sibling in sibling_paths):
+                self._table.mark_rotated(position)
 
     def _open_files(self) -> None:
         while self._unopened_names and (len(self._files) < _MAX_OPEN_FILES or self._close_idle_file()):
             name = self._unopened_names.pop()
             try:
-                file = EventFile(Path(name).resolve(), name, self._given_format, self._resumer.content.stop)
+                file = open_event_file(name, self._tracker.options.format, self._tracker.stop)
             except SourceError:
                 if get_file_version(name):
                     raise
                 continue
-            version = file.get_version()
-            if version.inode in self._files:
+            if (inode := file.get_version().inode) in self._files:
                 file.close()
-                continue
-            followed = self._files[version.inode] = _FollowedFile(file, file.path, time.monotonic())
-            if not followed.is_appendable or get_base_path(file.path) != file.path:
-                followed.start_time += min(_SETTLE_SECONDS, _SETTLE_SECONDS - _get_idle_seconds(version))
+            else:
+                self._files[inode] = _FollowedFile(file, inode, file.path)
 
     def _close_idle_file(self) -> bool:
         idle_files = [(f.read_version.change_time_ns, inode) for inode, f in self._files.items() if f.read_version]
@@ -186,98 +181,93 @@ class FileFollower:
         return False
 
     def _close_file(self, followed: _FollowedFile) -> None:
-        inode = followed.file.get_version().inode
-        del self._files[inode]
+        del self._files[followed.inode]
         if followed.read_version:
-            name = followed.file.name if followed.file.path == followed.original_path else str(followed.file.path)
-            self._closed_versions[inode] = name, followed.read_version
+            self._closed_versions[followed.file.name] = followed.read_version
         followed.file.close()
 
     def _read_file(self, followed: _FollowedFile) -> Iterator[Rows]:
         version = followed.file.get_version()
-        if version == followed.read_version or time.monotonic() < followed.start_time:
-            return
-        if _is_moved(followed.file) and not followed.is_detached:
-            self._next_scan_time = 0  # The position's path must be corrected first.
-            self.is_idle = False
-            return
-        if followed.reader is None:
-            predecessors = self._find_predecessors(followed)
-            if predecessors and not version.size:
-                return  # Until the writer uses the new file, it may still append to the old one.
-            for predecessor in predecessors:
-                yield from self._finish_file(predecessor)
-            if 0 <= _get_idle_seconds(version) < _SETTLE_SECONDS and self._resumer.may_be_partial_edit(followed.file):
-                return
-        yield from self._read_chunk(followed, version, follow=followed.is_appendable)
+        if version == followed.read_version:
+            if followed.is_detached and followed.is_deleted and _get_idle_seconds(version) > _DELETED_FILE_IDLE_SECONDS:
+                yield from self._finish_file(followed)
+        elif followed.is_moved:
+            self._scan_time, self.is_idle = 0, False  # The position's path must be corrected first.
+        elif followed.is_detached or not self._needs_decision(followed):
+            yield from self._read_chunk(followed, followed.is_appendable)
+        elif time.monotonic() >= followed.decision_time and self._is_settled(followed, version):
+            yield from self._start_reading(followed, version)
 
-    def _find_predecessors(self, followed: _FollowedFile) -> list[_FollowedFile]:
-        """Return the files that were opened earlier at the same path."""
+    def _needs_decision(self, followed: _FollowedFile) -> bool:
+        position = self._get_readable_position(followed)
+        return not (position and followed.reader) or (followed.reader.is_idle and position.is_provisional)
+
+    def _get_readable_position(self, followed: _FollowedFile) -> Position | None:
+        position = self._get_own_position(followed)
+        return None if position is None or self._table.find_further_copy(position) else position
+
+    def _is_settled(self, followed: _FollowedFile, version: FileVersion) -> bool:
+        path = followed.file.path
+        may_be_copy = not followed.is_appendable or self._table.get_position(parse_log_path(path).log_path)
+        return bool(
+            self._table.get_position(path) or not may_be_copy or abs(_get_idle_seconds(version)) >= _SETTLE_SECONDS
+        )
+
+    def _start_reading(self, followed: _FollowedFile, version: FileVersion) -> Iterator[Rows]:
         files = list(self._files.values())
-        return [
-            other
-            for other in files[: files.index(followed)]
-            if followed.original_path in (other.original_path, other.file.path)
-        ]
+        predecessors = [f for f in files[: files.index(followed)] if f.original_path == followed.file.path]
+        for predecessor in predecessors:
+            while predecessor.inode in self._files and predecessor.read_version != predecessor.file.get_version():
+                yield from self._read_chunk(predecessor, follow=True)
+        start_time = time.monotonic()
+        try:
+            followed.reader = self._tracker.create_reader(followed.file)
+        except MovedFileError:
+            return
+        followed.decision_time = start_time + (time.monotonic() - start_time) / _MAX_TIME_SHARE
+        followed.position = followed.reader.position if followed.reader else followed.position
+        for predecessor in predecessors if version.size else ():
+            yield from self._finish_file(predecessor)
+        # Until the writer uses the new file, it may still append to the old one.
+        if followed.reader and version.size:
+            yield from self._read_chunk(followed, followed.is_appendable)
+        else:
+            followed.reader, followed.read_version = None, version
 
     def _finish_file(self, followed: _FollowedFile) -> Iterator[Rows]:
         """Read a file that gets no more lines, including a last line without a line break, and close it."""
-        followed.read_version = None
-        while followed.read_version is None:
-            yield from self._read_chunk(followed, followed.file.get_version(), follow=False)
-        self._close_file(followed)
+        while followed.inode in self._files:
+            yield from self._read_chunk(followed, follow=False)
 
-    def _read_chunk(self, followed: _FollowedFile, version: FileVersion, follow: bool) -> Iterator[Rows]:
-        reader = followed.reader
-        followed.read_version = None
-        self._unterminated_paths.pop(version.inode, None)
-        if followed.is_detached and self._is_superseded(followed):
-            followed.read_version = version
+    def _read_chunk(self, followed: _FollowedFile, follow: bool) -> Iterator[Rows]:
+        """Unless `follow`, close the file at its end."""
+        version, followed.read_version = followed.file.get_version(), None
+        self._unterminated_paths.pop(followed.inode, None)
+        if (position := self._get_readable_position(followed)) is None:
+            self._close_file(followed)  # If it is still a source, it is opened again.
             return
-        if reader and reader.position and self._table.is_overtaken(reader.position):
-            # A copy of this file has been read further.
-            followed.reader, followed.start_time = None, time.monotonic() + _SETTLE_SECONDS
-            return
+        reader = followed.reader = followed.reader or self._tracker.resume_file(followed.file, position)
+        if reader.is_idle or follow != followed.is_appendable:
+            reader.source.raw.end_offset = None
         try:
-            if reader is None:
-                reader = followed.reader = yield from self._resumer.create_reader(followed.file)
-                if followed.file.name in self._sources.files and not self._sources.directories and version.size:
-                    self._resumer.warn_of_unread_rotations(followed.file.path)
-            if reader:
-                yield from reader.read_chunk(follow)
+            yield from reader.read_chunk(follow)
         except RewrittenFileError:
-            followed.reader, self.is_idle = None, False
+            followed.reader, followed.position, self.is_idle = None, None, False
             return
-        except (IncompleteFileError, UnverifiedCopyError) as error:
+        except IncompleteFileError as error:
             logger.warning("%s It will be read again if it changes.", error)
-            reader = None
-        if reader and not reader.is_idle:
-            self.is_idle = False
+            reader.is_idle = True
+        end_offset = reader.source.raw.end_offset
+        if not reader.is_idle or (end_offset is not None and end_offset < version.size):
+            # A final end that was only the limit cannot be continued.
+            followed.reader, self.is_idle = reader if follow or not reader.is_idle else None, False
             return
         followed.read_version = version
-        if reader and follow and reader.has_uncounted_line:
-            self._unterminated_paths[version.inode] = followed.file.path
-        # A file without records may yet turn out to be a copy.
-        if not (reader and reader.position and follow):
-            followed.reader = None
-
-    def _is_superseded(self, followed: _FollowedFile) -> bool:
-        """Return whether a detached file has left its position to a copy, such as a compressed one."""
-        path, position = followed.file.path, followed.reader.position if followed.reader else None
-        if position is None:
-            return get_base_path(path) != path
-        return self._table.is_overtaken(position) or self._table.get_position(path) != position.copy_to(path)
+        if not follow:
+            self._close_file(followed)
+        elif reader.has_uncounted_line:
+            self._unterminated_paths[followed.inode] = followed.file.path
 
 
 def _get_idle_seconds(version: FileVersion) -> float:
     return time.time() - version.change_time_ns / 1e9
-
-
-def _is_moved(file: EventFile) -> bool:
-    version = get_file_version(file.path)
-    return version is None or version.inode != file.get_version().inode
-
-
-def _is_abandoned(file: EventFile) -> bool:
-    is_deleted = not os.fstat(file.descriptor).st_nlink
-    return is_deleted and _get_idle_seconds(file.get_version()) > _DELETED_FILE_IDLE_SECONDS

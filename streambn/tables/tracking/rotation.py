@@ -1,133 +1,181 @@
-"""Tracking of small files through log rotation.
+"""Which file each position belongs to after renames, rotations and compression. Nothing here changes the table.
 
-A small file's content is too short to identify it under an arbitrary name. Its position moves only to a rotated or
-compressed name of the same log, only once its own path no longer holds the counted bytes, and to one file at most.
-If its path no longer exists, it also moves to a file of the same name in another directory.
+A position belongs to one file, and a file to one position. So the unchanged files are matched first, and then each
+log's remaining positions from the oldest, which keeps days with equal rows apart.
 """
 
-import logging
-from collections.abc import Collection
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from streambn.tables.sources.files import EventFile, FileVersion, get_file_version
-from streambn.tables.sources.listing import DirectoryCache
-from streambn.tables.sources.names import may_be_rotation, split_name
-from streambn.tables.tracking.fingerprints import ContentReader
-from streambn.tables.tracking.positions import Position, PositionTable, get_base_path
+from streambn.tables.sources.names import is_backup_path, parse_log_path
+from streambn.tables.tracking.file_state import FileState
+from streambn.tables.tracking.positions import Position, PositionTable
 
-logger = logging.getLogger(__name__)
+_SECOND_NS = 10**9
 
 
-class SmallFileLocator:
-    """Moves the positions of small files to the names that rotation gave them."""
+class Assignment(NamedTuple):
+    """`new_paths` are proven to hold no counted records. Each has a time that its file cannot predate."""
 
-    def __init__(self, table: PositionTable, content: ContentReader, directories: DirectoryCache) -> None:
-        self._table = table
-        self._content = content
-        self._directories = directories
-        self._examined_versions: dict[Path, FileVersion | None] = {}
+    moves: dict[Position, FileState]
+    new_paths: dict[str, int]
 
-    def relocate_for_file(self, file: EventFile) -> None:
-        """Relocate the positions of the file's log, unless neither it nor the log has changed since the last time."""
-        base_path = get_base_path(file.path)
-        if any(self._examined_versions.get(path) != get_file_version(path) for path in (file.path, base_path)):
-            self.relocate_positions(base_path)
 
-    def relocate_positions(self, base_path: Path, excluded_paths: Collection[Path] = ()) -> None:
-        """Relocate the small positions of one log. The files at `excluded_paths` are accounted for otherwise."""
-        positions = self._table.find_small_positions(base_path)
-        if not positions:
+def assign_positions(
+    files: Mapping[str, FileState],
+    positions: PositionTable,
+    open_positions: Collection[Position],
+    is_rotated: bool,
+    find_file: Callable[[str], FileState | None],
+) -> Assignment:
+    """Match `files`, by path, to positions.
+
+    The files of `open_positions` are open, so their inodes cannot have been reused. `is_rotated` declares that a log
+    whose counted bytes are nowhere to be found has been rotated.
+    """
+    matcher = _Matcher(files, positions)
+    logs = defaultdict(list)
+    for file in files.values():
+        logs[file.name.log_path].append(file)
+        for position in positions.find_by_inode(file.inode):
+            is_in_place = position.file_path == file.path and not position.is_retired
+            is_unchanged = position.modification_time_ns == file.version.modification_time_ns
+            if is_in_place and is_unchanged:
+                matcher.add_match(position, file)
+            elif not is_in_place and (is_unchanged or position in open_positions):
+                matcher.match_first(position, [] if is_backup_path(file.path, position.file_path) else [file])
+    new_paths: dict[str, int] = {}
+    for log_path, members in logs.items():
+        if (len(members) > 1 or members[0].path != log_path) and positions.find_by_log(log_path):
+            members.sort(key=lambda file: file.name.order)
+            matcher.match_log(log_path, members)
+            new_paths |= matcher.find_missed_rotations(log_path, members, is_rotated)
+    # A position of format 1 has no inode. It follows its file to another directory by name.
+    uncounted_files = defaultdict(list)
+    for path, file in files.items():
+        if path not in matcher.owners and positions.get_position(path) is None:
+            uncounted_files[path.rpartition("/")[2]].append(file)
+    for position in positions if uncounted_files else ():
+        if position.byte_count and not position.inode and not position.is_retired:
+            namesakes = uncounted_files.get(position.file_path.rpartition("/")[2])
+            if namesakes and find_file(position.file_path) is None:
+                matcher.match_first(position, namesakes)
+    moves = {p: file for p, file in matcher.files_by_position.items() if p.is_retired or p.file_path != file.path}
+    for position, file in moves.items():
+        name = parse_log_path(position.file_path)
+        is_rotation = position in open_positions or (file.name.log_path == name.log_path and file.name.rotation)
+        if is_rotation and not position.is_retired and name.log_path == position.file_path not in matcher.owners:
+            new_paths[position.file_path] = position.modification_time_ns
+    return Assignment(moves, new_paths)
+
+
+class _Matcher:
+    def __init__(self, files: Mapping[str, FileState], positions: PositionTable) -> None:
+        self.files_by_position: dict[Position, FileState] = {}
+        self.owners: dict[str, Position] = {}
+        self._files = files
+        self._positions = positions
+
+    def add_match(self, position: Position, file: FileState) -> None:
+        self.files_by_position[position], self.owners[file.path] = file, position
+
+    def match_first(self, position: Position, files: Iterable[FileState]) -> None:
+        """Give an unmatched position the first free file that continues it. A declared copy of it counts as free."""
+        if position in self.files_by_position:
             return
-        heads = self._read_heads(base_path)
-        heads = {path: head for path, head in heads.items() if path not in excluded_paths}
-        claims = {p.file_path: p for p in positions if self._is_held_by(p, heads.get(p.file_path, b""))}
-        displaced_positions = [position for position in positions if position.file_path not in claims]
-        if not displaced_positions:
-            return
-        heads = {path: heads[path] for path in sorted(heads) if self._is_unidentified(path, heads[path], base_path)}
-        while displaced_positions:
-            displaced_positions.sort(key=lambda position: position.byte_count)
-            position = displaced_positions.pop()
-            if target := _select_target(position, heads, claims):
-                displaced_positions += [claims[target]] if target in claims else []
-                claims[target] = position
-        self._apply_moves({target: position for target, position in claims.items() if position.file_path != target})
+        for file in files:
+            owner = self.owners.get(file.path)
+            is_free = owner is None or (owner.lineage == position.lineage and not self._is_in_place(position))
+            if is_free and file.continues_position(position):
+                if owner:
+                    del self.files_by_position[owner]
+                self.add_match(position, file)
+                return
 
-    def relocate_from_other_directory(self, path: Path, head: bytes) -> None:
-        """Give `path`, which has no position, the longest one that matches `head` and has left another directory."""
-        if self._table.find_by_head(head):
-            return
-        for position in reversed(self._table.find_by_head(head, is_small=True)):
-            old_path = position.file_path
-            if old_path.name == path.name and not position.is_rotated and get_file_version(old_path) is None:
-                self.relocate_positions(get_base_path(old_path))  # It may have been rotated instead.
-                if self._table.get_position(old_path) == position:
-                    logger.info("%s was moved to %s.", old_path, path)
-                    self._table.retire_position(old_path)
-                    self._table.put_position(position.copy_to(path))
+    def match_log(self, log_path: str, members: list[FileState]) -> None:
+        """Match the remaining positions of one log, whose files `members` lists from the oldest."""
+        unmatched = [p for p in self._positions.find_by_log(log_path) if p not in self.files_by_position]
+        unmatched.sort(key=lambda position: parse_log_path(position.file_path).order)
+        members_by_rotation = defaultdict(list)
+        for file in members:
+            members_by_rotation[file.name.rotation].append(file)
+        has_log = log_path in self._files or self._positions.get_position(log_path) is not None
+
+        def list_targets(position: Position) -> Iterator[FileState]:
+            """Yield the files that rotation can have made from the position's file, the oldest first."""
+            name, own_file = parse_log_path(position.file_path), self._files.get(position.file_path)
+            # A position of format 1 has no time that would tell its successor from an older file with equal rows.
+            if own_file and not position.modification_time_ns:
+                yield own_file
+            if position.byte_count or name.rotation:
+                is_renamed = not name.rotation or (name.is_numbered and has_log)
+                for file in members if is_renamed else ():
+                    is_older = file.name.order[:2] < name.order[:2] and file.name.is_numbered >= name.is_numbered
+                    if is_older and _is_modified_since(file, position) and not self._is_backup(file, position):
+                        yield file
+            yield from [own_file] if own_file else []
+            if position.byte_count or name.rotation:
+                yield from (f for f in members_by_rotation[name.rotation] if _is_modified_since(f, position))
+
+        for position in unmatched:
+            time_ns = position.modification_time_ns
+            self.match_first(position, (f for f in list_targets(position) if f.version.modification_time_ns == time_ns))
+        for position in unmatched:
+            # Compression gives a file another inode, and a log keeps its own when it is copied and truncated.
+            compression = parse_log_path(position.file_path).compression
+            renamed = (
+                f for f in list_targets(position) if (f.inode, f.name.compression) == (position.inode, compression)
+            )
+            self.match_first(position, (file for file in renamed if file.path != log_path))
+        for position in unmatched:
+            self.match_first(position, list_targets(position))
+        if (own := self._positions.get_position(log_path)) and own.inode and own not in self.files_by_position:
+            # Copytruncate leaves a copy without the last rows if they were written, and counted, after the copying.
+            for file in members:
+                is_free = file.path not in self.owners and file.version.modification_time_ns > own.creation_time_ns
+                if file.name.rotation and is_free and file.may_be_prefix_of(own):
+                    self.add_match(own, file)
                     return
 
-    def _read_heads(self, base_path: Path) -> dict[Path, bytes]:
-        """Read the start of each of the log's files, again if one of them is renamed meanwhile."""
-        versions = self._list_versions(base_path)
-        while True:
-            self._examined_versions.pop(base_path, None)
-            self._examined_versions |= versions
-            heads = {path: self._content.read_head(path, self._table.max_head_size) for path in versions}
-            inodes = {path: version.inode for path, version in versions.items()}
-            versions = self._list_versions(base_path)
-            if inodes == {path: version.inode for path, version in versions.items()}:
-                return heads
+    def find_missed_rotations(self, log_path: str, members: list[FileState], is_rotated: bool) -> dict[str, int]:
+        """Return the rotated files that have been at `log_path` since its position was last recorded."""
+        position = self._positions.get_position(log_path)
+        if position is None:
+            return {}
+        target, log = self.files_by_position.get(position), self._files.get(log_path)
+        if position.byte_count and not (target is not log if target else is_rotated and log):
+            return {}
+        matched = [file for file in members if file.path in self.owners and file.name.rotation]
+        rotations = {file.name.rotation for file in matched}
+        latest_time = max((file.version.modification_time_ns for file in matched), default=0)
+        missed = {}
+        for file in members:
+            if file.name.rotation and file.name.rotation not in rotations and _is_modified_since(file, position):
+                # Some programs number upwards. Compression may renew the time of an old file, but renaming does not.
+                is_later = not file.name.compression and file.version.modification_time_ns > latest_time
+                is_newer = not matched or file.name.order > matched[-1].name.order or is_later
+                if is_newer and (position.byte_count or not self._is_backup(file, position)):
+                    rotations.add(file.name.rotation)
+                    missed[file.path] = position.modification_time_ns
+        # The former position may have an open file, which would count these records too.
+        is_log_new = missed and not position.byte_count and not (log and log.inode == position.inode)
+        return missed | ({log_path: position.modification_time_ns} if is_log_new else {})
 
-    def _list_versions(self, base_path: Path) -> dict[Path, FileVersion]:
-        return {
-            path: version
-            for path in (base_path, *self._directories.find_related_files(base_path))
-            if may_be_rotation(path.name, base_path.name, self._content.options.format)
-            and (version := get_file_version(path))
-        }
+    def _is_in_place(self, position: Position) -> bool:
+        file = None if position.is_retired else self._files.get(position.file_path)
+        return file is not None and file.continues_position(position)
 
-    def _is_held_by(self, position: Position, head: bytes) -> bool:
-        """A file that is known by its whole head as another one starts with the same few records only by chance."""
-        lineages = {other.lineage for other in self._table.find_by_head(head)}
-        return position.matches_head(head) and (not lineages or position.lineage in lineages)
-
-    def _is_unidentified(self, path: Path, head: bytes, base_path: Path) -> bool:
-        if self._table.find_by_head(head):
+    def _is_backup(self, copy: FileState, position: Position) -> bool:
+        """Return whether the position's own file can have been copied to `copy` and never truncated."""
+        file = self._files.get(position.file_path)
+        if file is None or file.inode != position.inode or not file.continues_position(position):
             return False
-        position = self._table.get_position(path)
-        return get_base_path(path) == base_path or position is None or not position.matches_head(head)
-
-    def _apply_moves(self, positions_by_target: dict[Path, Position]) -> None:
-        options = self._content.options
-        # A look-up in S3 can fail, which must not happen between the updates.
-        for position, path_exists in [(p, p.file_path.exists()) for p in positions_by_target.values()]:
-            if not path_exists:
-                self._table.retire_position(position.file_path)
-            elif options.follow or options.rotated:
-                self._table.mark_rotated(position)
-        for target, position in positions_by_target.items():
-            logger.info("%s was rotated to %s.", position.file_path, target)
-            self._table.put_position(position.copy_to(target))
+        order = file.compare_content(copy)
+        return order == 1 or (order == 0 and file.version.modification_time_ns <= copy.version.modification_time_ns)
 
 
-def _select_target(position: Position, heads: dict[Path, bytes], claims: dict[Path, Position]) -> Path | None:
-    """Return a file that starts with the counted bytes. A claim by a shorter position yields, but only if it must."""
-    size = position.byte_count
-    targets = [
-        path
-        for path, head in heads.items()
-        if len(head) >= size
-        and (path not in claims or claims[path].byte_count < size)
-        and position.matches_head(head)
-        and _can_rotate(position.file_path, path)
-    ]
-    return min(targets, key=claims.__contains__, default=None)
-
-
-def _can_rotate(path: Path, target: Path) -> bool:
-    name, target_name = split_name(path.name), split_name(target.name)
-    if target_name.base != name.base:
-        # A deleted day.csv is no evidence about day-2.csv, but a replaced one is.
-        return path.exists()
-    return bool(target_name.rotation) or not name.rotation
+def _is_modified_since(file: FileState, position: Position) -> bool:
+    """A compressor may keep only the whole seconds of the original's time."""
+    time_ns = file.version.modification_time_ns
+    return time_ns + (0 if time_ns % _SECOND_NS else _SECOND_NS - 1) >= position.modification_time_ns

@@ -2,14 +2,13 @@ import gzip
 import os
 import random
 import time
+from pathlib import Path
 
 import pytest
 
-from streambn.errors import SourceError
-from streambn.tables.tracking import following
-from streambn.tables.tracking.rotation import SmallFileLocator
-from tests.events.logs import LARGE_EVENT_COUNT, Log, list_seeds
+from streambn.tables.tracking import following, holds
 from tests.events.reference import HEADER, BackgroundReader, Store, append_text, draw_events, format_rows, wait_until
+from tests.tracking.logs import LARGE_EVENT_COUNT, Log, list_seeds
 
 EVENTS = draw_events(random.Random(1), 1000)
 
@@ -17,6 +16,7 @@ EVENTS = draw_events(random.Random(1), 1000)
 @pytest.fixture(autouse=True)
 def short_delays(monkeypatch):
     monkeypatch.setattr(following, "_SETTLE_SECONDS", 0.1)
+    monkeypatch.setattr(holds, "STABLE_SECONDS", 0.3)
 
 
 @pytest.fixture
@@ -89,31 +89,69 @@ def test_rotation_to_a_file_with_equal_rows_is_counted(tmp_path, store, event_co
     store.read_sources(tmp_path).assert_counts(EVENTS[:1] * (event_count + new_event_count))
 
 
-def test_stop_during_a_rename_loses_no_position(tmp_path, store, monkeypatch):
-    for name, event in (("a.csv", EVENTS[0]), ("a.csv.1", EVENTS[1]), ("a.csv.5", EVENTS[2])):
-        (tmp_path / name).write_text(HEADER + format_rows([event]))
-    relocate_positions = SmallFileLocator.relocate_positions
-    with BackgroundReader(store, tmp_path, follow=True) as reader:
-        reader.wait_for_events(3)
-        monkeypatch.setattr(
-            SmallFileLocator,
-            "relocate_positions",
-            lambda *arguments: reader.stop.set() or relocate_positions(*arguments),
-        )
-        (tmp_path / "a.csv.1").rename(tmp_path / "a.csv.2")
-        wait_until(reader.stop.is_set)
-    store.read_sources(tmp_path).assert_counts(EVENTS[:3])
+def overwrite_file(path, text):
+    with path.open("r+") as file:
+        file.write(text)
 
 
-def test_truncation_is_noticed_when_the_file_has_grown_again(tmp_path):
+def save_by_rename(path, text):
+    path.with_name("temporary").write_text(text)
+    path.with_name("temporary").rename(path)
+
+
+def save_after_backup(path, text):
+    path.rename(path.with_name("a.csv~"))
+    path.write_text(text)
+
+
+def delete_and_create(path, text):
+    path.unlink()
+    path.write_text(text)
+
+
+@pytest.mark.parametrize("save_file", [overwrite_file, save_by_rename, save_after_backup, delete_and_create])
+def test_other_content_at_a_path_is_held_while_other_files_are_read(tmp_path, store, caplog, save_file):
     path = tmp_path / "a.csv"
     path.write_text(HEADER + format_rows(EVENTS[:5]))
-    with BackgroundReader(Store(), path, follow=True) as reader:
+    with BackgroundReader(store, tmp_path, follow=True) as reader:
         reader.wait_for_events(5)
-        with path.open("r+") as file:
-            file.write(HEADER + format_rows(EVENTS[5:50]))
-        reader.wait_for_events(50)
-    reader.store.assert_counts(EVENTS[:50])
+        save_file(path, HEADER + format_rows(EVENTS[5:50]))
+        reader.wait_for_held_files(1)
+        (tmp_path / "b.csv").write_text(HEADER + format_rows(EVENTS[50:60]))
+        reader.wait_for_events(15)
+    assert caplog.text.count(f"Held, not counted: {path}.") == 1
+    with BackgroundReader(store, tmp_path, follow=True, rotated=True) as reader:
+        reader.wait_for_events(60)
+    store.assert_counts(EVENTS[:60])
+    assert store.held_file_count == 0
+
+
+@pytest.mark.parametrize("save_file", [Path.write_text, delete_and_create])
+def test_file_that_stays_empty_is_rotated(tmp_path, store, save_file):
+    path, text = tmp_path / "a.csv", HEADER + format_rows(EVENTS[:500])
+    path.write_text(text)
+    with BackgroundReader(store, path, follow=True) as reader:
+        reader.wait_for_events(500)
+        save_file(path, "")
+        wait_until(lambda: reader.commit_batches() or len(store.positions) == 2)
+        append_text(path, text)
+        reader.wait_for_events(1000)
+    store.read_sources(path).assert_counts(EVENTS[:500] * 2)
+
+
+def test_slow_copy_is_held_from_4_kib_until_it_diverges(tmp_path, store):
+    (tmp_path / "a.csv").write_text(HEADER + format_rows(EVENTS[:600]))
+    with BackgroundReader(store, tmp_path, follow=True) as reader:
+        reader.wait_for_events(600)
+        append_text(tmp_path / "b.csv", HEADER + format_rows(EVENTS[:10]))
+        reader.wait_for_events(610)
+        append_text(tmp_path / "b.csv", format_rows(EVENTS[10:]))
+        reader.wait_for_held_files(1)
+        assert store.event_count == 610
+        append_text(tmp_path / "a.csv", format_rows(EVENTS[:1]))
+        reader.wait_for_events(1601)
+        reader.wait_for_held_files(0)
+    store.assert_counts(EVENTS[:600] + EVENTS[:1] + EVENTS)
 
 
 def test_replacement_by_a_longer_version_resumes(tmp_path, store):
@@ -127,19 +165,8 @@ def test_replacement_by_a_longer_version_resumes(tmp_path, store):
     store.assert_counts(EVENTS[:10])
 
 
-def test_edit_with_a_backup_is_not_taken_for_a_rotation(tmp_path, store):
-    path = tmp_path / "a.csv"
-    path.write_text(HEADER + format_rows(EVENTS))
-    store.read_sources(path)
-    path.rename(tmp_path / "a.csv.bak")
-    path.write_text(HEADER + format_rows(EVENTS[:500] + EVENTS[:600]))
-    with pytest.raises(SourceError, match="corrected version"):
-        store.read_sources(path, follow=True)
-    store.assert_counts(EVENTS)
-
-
 def test_mirror_that_grows_with_its_original_is_counted_once(tmp_path, store):
-    with BackgroundReader(store, tmp_path, follow=True) as reader:
+    with BackgroundReader(store, tmp_path, follow=True, duplicates="skip") as reader:
         for start, stop in ((0, 500), (500, 600), (600, 1000)):
             for name in ("a.csv", "mirror.csv"):
                 append_text(tmp_path / name, HEADER * (start == 0) + format_rows(EVENTS[start:stop]))

@@ -1,19 +1,20 @@
 import gzip
-import logging
+import hashlib
 import os
 import random
 import shutil
 from itertools import islice
 
+import msgpack
 import pyarrow.parquet
 import pytest
+import xxhash
 
 from streambn.errors import SourceError, StorageError
-from streambn.events import parquet_rows as parquet
-from streambn.tables import text_reader
+from streambn.tables import parquet, text_reader
 from streambn.tables.sources import text
-from tests.events.logs import LARGE_EVENT_COUNT, Log, list_seeds
 from tests.events.reference import HEADER, Store, append_text, draw_events, format_rows
+from tests.tracking.logs import LARGE_EVENT_COUNT, Log, list_seeds
 
 EVENTS = draw_events(random.Random(1), 1500)
 
@@ -42,7 +43,7 @@ def read_with_crashes(store, rng, *sources, **options):
         run.close()
         for batch in batches:
             store.commit_batch(batch)
-        if len(batches) < batch_count:
+        if len(batches) < batch_count or not any(batch.positions for batch in batches):
             return
 
 
@@ -51,14 +52,12 @@ def read_with_crashes(store, rng, *sources, **options):
 def test_random_schedule_counts_every_event_once(tmp_path, store, monkeypatch, seed):
     monkeypatch.setattr(text, "CHUNK_SIZE", 6000)
     rng = random.Random(seed)
-    reads_directory = seed % 3 > 0
     log = Log(tmp_path, rng, has_ids=seed % 3 < 2)
     for _ in range(6):
         log.append_events(rng.choice([1, 1, 2, 30, LARGE_EVENT_COUNT]))
-        read_with_crashes(store, rng, tmp_path if reads_directory else log.path, rotated=True)
+        read_with_crashes(store, rng, tmp_path if seed % 2 else log.path)
         store.assert_counts(log.events)
-        # A file source is traced through one rotation between two runs, and a directory through any number.
-        for _ in range(rng.randint(1, 3) if reads_directory else 1):
+        for _ in range(rng.randint(1, 3)):
             log.append_events(rng.choice([0, 1, LARGE_EVENT_COUNT]))
             log.run_random_maintenance()
     assert store.rejected_rows == []
@@ -77,60 +76,35 @@ def test_crashes_keep_line_numbers_and_rejections(tmp_path, store, monkeypatch, 
     assert store.rejected_lines == [line + 8 * repetition for repetition in range(3) for line in (6, 7, 8)]
 
 
-def test_renamed_copied_and_compressed_files_recount_nothing(tmp_path, store, caplog):
-    caplog.set_level(logging.INFO)
-    store.read_sources(write_events(tmp_path / "a.csv", EVENTS[:500]))
-    (tmp_path / "a.csv").rename(tmp_path / "b.csv")
-    append_text(tmp_path / "b.csv", format_rows(EVENTS[500:]))
-    shutil.copy(tmp_path / "b.csv", tmp_path / "c.csv")
-    (tmp_path / "d.csv.gz").write_bytes(gzip.compress((tmp_path / "b.csv").read_bytes().replace(b"\n", b"\r\n")))
-    store.read_sources(tmp_path).assert_counts(EVENTS)
-    assert f"already counted as {tmp_path / 'a.csv'}" in caplog.text
-    assert list(store.create_batches([tmp_path])) == []
+def test_declared_copies_that_grow_in_turns_are_counted_once(tmp_path, store):
+    for name, event_count in [("a.csv", 500), ("b.csv", 700), ("a.csv", 600), ("a.csv", 900), ("b.csv", 1000)]:
+        write_events(tmp_path / name, EVENTS[:event_count])
+        store.read_sources(tmp_path, duplicates="skip" if event_count == 700 else None)
+    (tmp_path / "c.csv.gz").write_bytes(gzip.compress((tmp_path / "b.csv").read_bytes().replace(b"\n", b"\r\n")))
+    store.read_sources(tmp_path, duplicates="skip").assert_counts(EVENTS[:1000])
+    assert not any(batch.positions for batch in store.create_batches([tmp_path]))
 
 
-def test_small_file_matches_only_its_own_path(tmp_path, store):
-    store.read_sources(write_events(tmp_path / "day.csv", EVENTS[:3])).read_sources(tmp_path).assert_counts(EVENTS[:3])
-    (tmp_path / "day.csv").rename(tmp_path / "day-2.csv")
-    store.read_sources(tmp_path).assert_counts(EVENTS[:3] * 2)
+def encode_format_1_position(path, lineage, is_rotated=False):
+    data = path.read_bytes()
+    digest = hashlib.sha256(data[: len(HEADER) + 4096]).digest()[:16]
+    fields = [len(data), xxhash.xxh3_64_intdigest(data), len(HEADER), digest, False, 0, is_rotated, b"sample", ""]
+    return msgpack.packb([bytes(path), lineage, *fields])
 
 
 @pytest.mark.parametrize("event_count", [3, 500])
-def test_changed_file_is_refused_unless_rotated(tmp_path, store, event_count):
-    path = write_events(tmp_path / "a.csv", EVENTS[:event_count])
-    store.read_sources(path)
-    write_events(path, EVENTS[event_count : 2 * event_count])
-    with pytest.raises(SourceError, match=r"no longer starts with.*rotated=.*replace="):
-        store.read_sources(path)
-    store.read_sources(path, rotated=True).assert_counts(EVENTS[: 2 * event_count])
-
-
-@pytest.mark.parametrize("name", ["a.csv", "b.csv"])
-def test_common_prefix_with_another_ending_is_refused(tmp_path, store, name):
-    store.read_sources(write_events(tmp_path / "a.csv", EVENTS[:500]))
-    with pytest.raises(SourceError, match=r"and then differs.*replace=.*rotated="):
-        store.read_sources(write_events(tmp_path / name, EVENTS[:450] + EVENTS[600:]))
-    store.assert_counts(EVENTS[:500])
-
-
-def test_copy_that_diverges_after_its_position_is_refused(tmp_path, store):
-    store.read_sources(write_events(tmp_path / "a.csv", EVENTS[:500]))
-    store.read_sources(write_events(tmp_path / "b.csv", EVENTS[:700]))
-    append_text(tmp_path / "a.csv", format_rows(EVENTS[700:800]))
-    with pytest.raises(SourceError, match="and then differs"):
-        store.read_sources(tmp_path)
-    store.read_sources(tmp_path, rotated=True).read_sources(tmp_path).assert_counts(EVENTS[:800])
-
-
-@pytest.mark.parametrize("rotated", [False, True])
-def test_earlier_copy_is_skipped_if_the_original_proves_it(tmp_path, store, rotated):
-    original_path = write_events(tmp_path / "a.csv", EVENTS)
-    store.read_sources(original_path).read_sources(write_events(tmp_path / "b.csv", EVENTS[:500]), rotated=rotated)
-    original_path.unlink()
-    store.read_sources(tmp_path / "b.csv", rotated=rotated)
-    with pytest.raises(SourceError, match="earlier copy"):
-        store.read_sources(write_events(tmp_path / "c.csv", EVENTS[:600]), rotated=rotated)
-    store.assert_counts(EVENTS)
+def test_positions_of_format_1_resume(tmp_path, store, event_count):
+    events = EVENTS[:event_count]
+    for name, lineage in [("app.csv", b"a"), ("copy.csv", b"a"), ("log.csv", b"b"), ("old.csv", b"c")]:
+        path = write_events(tmp_path / name, events if lineage == b"a" else EVENTS[lineage[0] :][:event_count])
+        store.positions[str(path)] = encode_format_1_position(path, lineage, is_rotated=name == "old.csv")
+    append_text(tmp_path / "app.csv", format_rows(EVENTS[1000:1002]))
+    append_text(tmp_path / "copy.csv", format_rows(EVENTS[1000:1001]))
+    append_text(tmp_path / "log.csv", format_rows(EVENTS[1002:1003]))
+    (tmp_path / "log.csv").rename(tmp_path / "log.csv.1")
+    write_events(tmp_path / "log.csv", EVENTS[1003:1004])
+    write_events(tmp_path / "old.csv", EVENTS[1004:1005])
+    store.read_sources(tmp_path).read_sources(tmp_path).assert_counts(EVENTS[1000:1005])
 
 
 @pytest.mark.parametrize(
@@ -154,11 +128,11 @@ def test_last_line_without_a_line_break(tmp_path, store, first_text, second_text
     assert all(reason in row.reason for row, (_, reason) in zip(store.rejected_rows, reasons, strict=True))
 
 
-def test_large_copy_of_a_file_that_was_small_resumes(tmp_path, store):
+def test_large_copy_of_a_file_that_was_small_is_compared_with_all_of_it(tmp_path, store):
     store.read_sources(write_events(tmp_path / "z.csv", EVENTS[:3]))
     write_events(tmp_path / "z.csv", EVENTS)
     write_events(tmp_path / "a.csv", EVENTS[:700])
-    store.read_sources(tmp_path).assert_counts(EVENTS)
+    store.read_sources(tmp_path, duplicates="skip").assert_counts(EVENTS)
 
 
 def test_small_position_follows_its_file_past_a_large_one_with_the_same_first_row(tmp_path, store):
@@ -166,19 +140,7 @@ def test_small_position_follows_its_file_past_a_large_one_with_the_same_first_ro
     store.read_sources(tmp_path / "a.csv.1", write_events(tmp_path / "a.csv", EVENTS))
     (tmp_path / "a.csv.1").rename(tmp_path / "a.csv.2")
     (tmp_path / "a.csv").rename(tmp_path / "a.csv.1")
-    store.read_sources(tmp_path, rotated=True).assert_counts(EVENTS + EVENTS[:1])
-
-
-def test_rotated_file_that_was_never_seen_is_named(tmp_path, store, caplog):
-    log = Log(tmp_path, random.Random(1))
-    log.append_events(3)
-    store.read_sources(log.path)
-    for _ in range(2):
-        log.rotate_file()
-        log.append_events(3)
-    store.read_sources(log.path, rotated=True)
-    assert "were not counted: 'app.csv.1'." in caplog.text
-    store.read_sources(tmp_path).assert_counts(log.events)
+    store.read_sources(tmp_path).assert_counts(EVENTS + EVENTS[:1])
 
 
 @pytest.mark.usefixtures("small_batches")
@@ -187,7 +149,7 @@ def test_parquet_file_is_counted_once_or_refused(tmp_path, store, monkeypatch):
     table = pyarrow.Table.from_pylist([{"id": index} | event for index, event in enumerate(EVENTS)])
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
     shutil.copy(tmp_path / "a.parquet", tmp_path / "b.parquet")
-    read_with_crashes(store, random.Random(1), tmp_path)
+    read_with_crashes(store, random.Random(1), tmp_path, duplicates="skip")
     store.assert_counts(EVENTS)
     pyarrow.parquet.write_table(pyarrow.concat_tables([table, table]), tmp_path / "a.parquet", len(table))
     with pytest.raises(SourceError, match="no longer starts with"):
@@ -210,23 +172,3 @@ def test_corrupt_position_is_a_clear_error(tmp_path, store):
     store.positions["/a.csv"] = b"\x01"
     with pytest.raises(StorageError, match="corrupt"):
         store.read_sources(write_events(tmp_path / "a.csv", EVENTS[:1]))
-
-
-@pytest.mark.parametrize("event_count", [10, 12, 500])
-def test_small_file_resumes_after_its_directory_is_moved(tmp_path, store, event_count):
-    (tmp_path / "p").mkdir()
-    store.read_sources(write_events(tmp_path / "p/s.csv", EVENTS[:10]))
-    (tmp_path / "p").rename(tmp_path / "q")
-    store.read_sources(write_events(tmp_path / "q/s.csv", EVENTS[:event_count])).assert_counts(EVENTS[:event_count])
-    (tmp_path / "q").rename(tmp_path / "p")
-    store.read_sources(tmp_path).assert_counts(EVENTS[:event_count])
-
-
-@pytest.mark.parametrize("original_name", ["s.csv", "s.csv.1"])
-def test_small_copy_of_an_existing_file_is_counted_with_a_warning(tmp_path, store, caplog, original_name):
-    (tmp_path / "q").mkdir()
-    store.read_sources(write_events(tmp_path / "s.csv", EVENTS[:10]))
-    (tmp_path / "s.csv").rename(tmp_path / original_name)
-    store.read_sources(write_events(tmp_path / "q/s.csv", EVENTS[:10])).read_sources(tmp_path)
-    store.assert_counts(EVENTS[:10] * 2)
-    assert caplog.text.count(f"equals {tmp_path / original_name}, which was already counted") == 1

@@ -1,4 +1,4 @@
-"""A log file that is appended to, rotated, copied and compressed, with the events that were written to it."""
+"""A log file that is appended to, rotated and compressed, with the events that were written to it."""
 
 import gzip
 import os
@@ -33,8 +33,6 @@ class Log:
         self.events += events
 
     def run_random_maintenance(self):
-        if self._rng.random() < 0.3:
-            self.copy_if_large()
         if self._rng.random() < 0.6:
             self.rotate_file(truncates=self._rng.random() < 0.5)
         if self._rng.random() < 0.3:
@@ -52,11 +50,8 @@ class Log:
     def compress_file(self, index=1):
         if (path := self.get_rotated_path(index)).exists():
             self.get_rotated_path(index, ".gz").write_bytes(gzip.compress(path.read_bytes()))
+            shutil.copystat(path, self.get_rotated_path(index, ".gz"))
             path.unlink()
-
-    def copy_if_large(self):
-        if self.path.stat().st_size > 5000:
-            shutil.copy(self.path, self.path.with_name(f"{self._rng.choice('abz')}{len(self.events)}.csv"))
 
     def get_rotated_path(self, index, suffix=""):
         return self.path.with_name(f"app.csv.{index}{suffix}")
