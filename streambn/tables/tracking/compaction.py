@@ -59,10 +59,10 @@ class CompactionDetector:
         return self._replaced_positions.get(path)
 
     def _read_row_count(self, path: str) -> int:
-        from streambn.tables.parquet import 
+        from streambn.tables.parquet import ParquetReader
 
         with open_event_file(path, "parquet", self._stop) as file, file.open_arrow_file() as arrow_file:
-            return int((arrow_file, path).num_rows)
+            return int(ParquetReader(arrow_file, path).metadata.num_rows)
 
 
 def find_compacted_paths(row_counts: Mapping[str, int], vanished_positions: Sequence[Position]) -> list[str]:
