@@ -1,10 +1,11 @@
 """Time the Python API against the fastest peer for each job, on one core and with input validation on.
 
-Run `python -m benchmarks.peers [NETWORK...] [--rows N]...`. A NETWORK is a bundled name, a file, or the name of one of
-pgmpy's example networks. It needs Linux and the `dev` extra.
+Run `python -m benchmarks.peers [NETWORK...] [--rows N]... [--inference]`. A NETWORK is a bundled name, a file, or
+one of pgmpy's example networks. It needs Linux and the `dev` extra.
 """
 
 import argparse
+import csv
 import importlib.util
 import math
 import os
@@ -22,7 +23,11 @@ import numpy as np
 import pyagrum
 
 import streambn
+from streambn.networks.cpds import compute_cpds
 from streambn.networks.formats.files import BUNDLED_NETWORKS
+from streambn.networks.inference.expected_counts import compute_expected_counts
+from streambn.networks.network import MISSING_CODE
+from streambn.networks.sampling import Sampler
 from streambn.tables.output.writers import write_tables
 
 # The slow peers get at most this many values, and are compared by their rate.
@@ -30,6 +35,8 @@ MAX_PEER_VALUES = 4_000_000
 MAX_ROW_BY_ROW_COUNT = 200
 LARGE_VALUE_COUNT = 37_000_000
 POSTERIOR_SHAPE_COUNT = 9
+INCOMPLETE_VALUE_COUNT = 400_000
+INCOMPLETE_PEER_VALUE_COUNT = 4000
 
 # The job, the peer, and the two rates.
 Comparison = tuple[str, str, float, float]
@@ -137,6 +144,68 @@ class Workload:
         median_ratio = statistics.median_low(rate / peer_rate for rate, peer_rate in rates)
         return "Posterior, repeated shape", "pyAgrum", *next(r for r in rates if r[0] / r[1] == median_ratio)
 
+    def remove_values(self, share: float) -> tuple[np.ndarray, list[dict[str, str]]]:
+        """Return new events with `share` of their values missing: all as state codes, and the first as dicts."""
+        rng, network = np.random.default_rng(1), self.network
+        codes = Sampler(network, self.model.cpds).sample_codes(INCOMPLETE_VALUE_COUNT // network.variable_count, rng)
+        codes[rng.random(codes.shape) < share] = MISSING_CODE
+        rows = codes[: max(2, INCOMPLETE_PEER_VALUE_COUNT // network.variable_count)].tolist()
+        pairs = (zip(network.variables, row, strict=True) for row in rows)
+        return codes, [{name: network.states[name][code] for name, code in row if code >= 0} for row in pairs]
+
+    def compare_incomplete_scoring(self) -> Comparison:
+        (codes, events), engine = self.remove_values(0.5), pyagrum.LazyPropagation(self.peer_model)
+
+        def score_with_peer(event: dict[str, str]) -> float:
+            engine.setEvidence(event)
+            return math.log(engine.evidenceProbability())
+
+        np.testing.assert_allclose(self.model.get_log_probabilities(events[0]), score_with_peer(events[0]), rtol=1e-4)
+        rate = measure_rate(len(codes), lambda: self.model.get_log_probabilities(codes))
+        return (
+            "Score, half missing",
+            "pyAgrum",
+            rate,
+            measure_rate(len(events), lambda: [*map(score_with_peer, events)]),
+        )
+
+    def compare_em_iteration(self) -> Comparison:
+        codes, events = self.remove_values(0.1)
+        csv_path = self.path.with_name("incomplete.csv")
+        with csv_path.open("w", newline="") as file:
+            writer = csv.DictWriter(file, self.network.variables, restval="?")
+            writer.writeheader()
+            writer.writerows(events)
+        learner = pyagrum.BNLearner(str(csv_path), self.peer_model, ["?"])
+        learner.useSmoothingPrior(1).useEM(1e-12)
+        learner.EMsetMaxIter(1)
+        peer_rate = measure_rate(len(events), lambda: learner.learnParameters(self.peer_model.dag()))
+
+        def run_iteration() -> None:
+            compute_cpds(self.network, compute_expected_counts(self.network, self.model.cpds, codes).counts)
+
+        peer_rate *= learner.EMnbrIterations()
+        return "EM iteration, a tenth missing", "pyAgrum", measure_rate(len(codes), run_iteration), peer_rate
+
+    def compare_marginals(self) -> Comparison:
+        """Each query observes another random half of the variables."""
+        (_, events), engine = self.remove_values(0.5), pyagrum.LazyPropagation(self.peer_model)
+
+        def query_peer(event: dict[str, str]) -> list[Any]:
+            engine.setEvidence(event)
+            return [engine.posterior(name) for name in self.network.variables]
+
+        for marginal, expected in zip(self.model.get_marginals(events[0]).values(), query_peer(events[0]), strict=True):
+            np.testing.assert_allclose(list(marginal.values()), expected.toarray(), atol=1e-5)
+        rate = measure_rate(len(events), lambda: [*map(self.model.get_marginals, events)])
+        return "All marginals", "pyAgrum", rate, measure_rate(len(events), lambda: [*map(query_peer, events)])
+
+    def compare_query_jobs(self) -> Iterator[Comparison]:
+        yield self.compare_posteriors()
+        yield self.compare_marginals()
+        yield self.compare_incomplete_scoring()
+        yield self.compare_em_iteration()
+
     def compare_loading(self) -> Comparison:
         from pgmpy.readwrite import BIFReader
 
@@ -174,28 +243,33 @@ def find_network(name: str) -> str | Path:
 def print_comparison(name: str, row_count: int | None, comparison: Comparison) -> None:
     job, peer, rate, peer_rate = comparison
     rows = f"{row_count:,}" if row_count else ""
-    print(f"{name:10} {rows:>10}  {job:28} {rate:14,.1f}/s  {rate / peer_rate:8,.1f} x {peer}", flush=True)
+    print(f"{name:10} {rows:>10}  {job:30} {rate:14,.1f}/s  {rate / peer_rate:8,.1f} x {peer}", flush=True)
 
 
-def run_benchmark(name: str, row_counts: list[int], directory: Path) -> None:
+def run_benchmark(name: str, row_counts: list[int], directory: Path, is_inference_only: bool) -> None:
     model, path = streambn.load_model(find_network(name)), directory / "network.bif"
     model.save(path)
-    for row_count in row_counts or [1000, LARGE_VALUE_COUNT // model.network.variable_count]:
+    row_counts = row_counts or [1000, LARGE_VALUE_COUNT // model.network.variable_count]
+    for row_count in [] if is_inference_only else row_counts:
         workload = Workload(path, row_count)
         for comparison in workload.compare_row_jobs():
             print_comparison(name, row_count, comparison)
-    print_comparison(name, None, workload.compare_posteriors())
-    print_comparison(name, None, workload.compare_loading())
+    workload = Workload(path, 1000)
+    for comparison in workload.compare_query_jobs():
+        print_comparison(name, None, comparison)
+    if not is_inference_only:
+        print_comparison(name, None, workload.compare_loading())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=["alarm", "munin", "insurance", "pigs"])
     parser.add_argument("--rows", type=int, action="append", default=[], help="default: 1,000, and 37 million values")
+    parser.add_argument("--inference", action="store_true", help="run only the queries and the jobs on incomplete rows")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     pyagrum.setNumberOfThreads(1)
     for network_name in arguments.networks:
         with tempfile.TemporaryDirectory() as temporary_directory:
-            run_benchmark(network_name, arguments.rows, Path(temporary_directory))
+            run_benchmark(network_name, arguments.rows, Path(temporary_directory), arguments.inference)
