@@ -1,6 +1,7 @@
 """The coordinator's state directory."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ class _StoredWeightedCounts(Struct):
     tick: int
     counts: bytes
     event_count: float
+    squared_weight_total: float = math.inf
 
 
 class _StoredRecord(Struct, omit_defaults=True):
@@ -51,11 +53,13 @@ class _StoredRecord(Struct, omit_defaults=True):
 
 
 def _pack_weighted_counts(weighted: WeightedCounts) -> _StoredWeightedCounts:
-    return _StoredWeightedCounts(weighted.tick, weighted.counts.astype("<f8").tobytes(), weighted.event_count)
+    counts = weighted.counts.astype("<f8").tobytes()
+    return _StoredWeightedCounts(weighted.tick, counts, weighted.event_count, weighted.squared_weight_total)
 
 
 def _unpack_weighted_counts(stored: _StoredWeightedCounts) -> WeightedCounts:
-    return WeightedCounts(stored.tick, np.frombuffer(stored.counts, "<f8").astype(np.float64), stored.event_count)
+    counts = np.frombuffer(stored.counts, "<f8").astype(np.float64)
+    return WeightedCounts(stored.tick, counts, stored.event_count, stored.squared_weight_total)
 
 
 def _describe_half_life(half_life: float | None) -> str:

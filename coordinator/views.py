@@ -63,10 +63,16 @@ class ViewBuilder:
         """Describe the counter's estimates, or `counts` that were read from the sites, for credible intervals."""
         network, counter = self._settings.network, self._registry.counter
         variances = None if is_exact else counter.compute_variances()
-        effective_counts = None
-        if (mean_weight := counter.get_mean_weight()) != 1:
-            effective_counts = np.add.reduceat(counts, network.cell_offsets[:-1]) / mean_weight
-        return CountStatistics(network, counts, self._settings.pseudo_counts, variances, effective_counts)
+        effective_counts = is_complete = None
+        if self._settings.half_life:
+            effective_counts = np.add.reduceat(counts, network.cell_offsets[:-1]) / counter.get_mean_weight()
+            is_complete = self._count_skipped_events(counter.compute_unweighted_estimates()) == 0
+        return CountStatistics(network, counts, self._settings.pseudo_counts, variances, effective_counts, is_complete)
+
+    def _count_skipped_events(self, estimates: FloatArray) -> FloatArray:
+        """Return, for each variable, the events that its unweighted `estimates` lack."""
+        statistics = CountStatistics(self._settings.network, estimates, variances=self._registry.counter.variances / 12)
+        return statistics.compute_skipped_totals(self._registry.event_count)
 
     def _update_stale_sites(self, now: float) -> None:
         stale_times = {name: record.get_stale_time() for name, record in self._registry.records.items()}
@@ -91,8 +97,6 @@ class ViewBuilder:
     def _describe_variables(self) -> list[VariableStatus]:
         network, counter, event_count = self._settings.network, self._registry.counter, self._registry.event_count
         estimates = counter.compute_unweighted_estimates()
-        statistics = CountStatistics(network, estimates, variances=counter.variances / 12)
-        skipped_counts = statistics.compute_skipped_totals(event_count)
-        skipped_shares = (skipped_counts / max(event_count, 1)).tolist()
+        skipped_shares = (self._count_skipped_events(estimates) / max(event_count, 1)).tolist()
         empty_row_shares = compute_empty_row_shares(network, estimates).tolist()
         return list(map(VariableStatus, network.variables, skipped_shares, empty_row_shares))

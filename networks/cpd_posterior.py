@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streambn.networks.cpds import compute_row_totals, get_row_layout
 from streambn.networks.inference.tree_queries import CellPosteriors
@@ -26,6 +27,7 @@ class CountStatistics:
         variances: For each cell, the variance of the tracking error in `counts`.
         effective_counts: For each variable, the number of independent observations that its counts are worth. The
             default is their sum. Imputed values lower it, and weights below 1 raise it.
+        is_complete: For each variable, whether no event was skipped. Weighted counts alone cannot show that exactly.
     """
 
     network: Network
@@ -33,6 +35,7 @@ class CountStatistics:
     pseudo_counts: FloatArray | None = None
     variances: FloatArray | None = None
     effective_counts: FloatArray | None = None
+    is_complete: NDArray[np.bool_] | None = None
 
     @cached_property
     def variable_totals(self) -> FloatArray:
@@ -46,6 +49,8 @@ class CountStatistics:
             variances = np.add.reduceat(self.variances, self.network.cell_offsets[:-1])
             tolerances += _SKIPPED_EVENT_DEVIATIONS * np.sqrt(variances)
         skipped_totals = total - self.variable_totals
+        if self.is_complete is not None:
+            skipped_totals[self.is_complete] = 0
         return np.where(skipped_totals > tolerances, skipped_totals, 0)
 
     @cached_property

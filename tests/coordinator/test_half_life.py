@@ -175,3 +175,13 @@ def test_product_of_minimal_weights_has_a_finite_log_probability():
         engine.parse_query(dict.fromkeys("abcd", "old"), {}), cluster.coordinator.views.get_view(0)
     )
     assert answer.log_probability == pytest.approx(-4 * 400 * math.log(2))
+
+
+def test_credible_interval_counts_weighted_events_by_their_effective_number(script):
+    site = script.open_site("east").flush_events(800)
+    script.advance_clock(2 * HALF_LIFE)
+    site.flush_events(0, 200)
+    # The weights sum to 400, and their squares to 250.
+    margin = 1.96 * math.sqrt(0.25 / (400**2 / 250))
+    answer = script.query_heads()
+    assert (answer["credible_lower"], answer["credible_upper"]) == pytest.approx((0.5 - margin, 0.5 + margin), abs=2e-4)
