@@ -15,9 +15,11 @@ from streambn.errors import NameMatchError, ParameterError, format_names, format
 from streambn.networks.network import MISSING_CODE, Network
 from streambn.networks.variable_settings import NO_SETTINGS, TimeField, VariableSettings
 from streambn.tables.timestamps import TIME_FIELD_NAMES, extract_time_field
-from streambn.tables.values import MISSING_TOKENS, NULL_TEXTS, NUMBER, NUMBER_PATTERN, fold_name, format_token
+from streambn.tables.values import NULL_TEXTS, NUMBER, NUMBER_PATTERN, fold_name, format_token, is_missing_token
 
 _BOOLEAN_NUMBERS = {"false": Decimal(0), "true": Decimal(1)}
+# PostgreSQL's notation. The letters have other meanings too, so they count only beside one another.
+_LETTER_NUMBERS = {"f": Decimal(0), "t": Decimal(1)}
 # Digits of any script with the marks that locales use in numbers, as in 1,234.5 and 0,5.
 _LOCAL_NUMBER_PATTERN = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,'\u2019\uff0e\s]*+(?:e[+-]?\d++)?")
 _INTERVAL_PATTERN = re.compile(rf"([\[\](])\s*({NUMBER})\s*[,;]\s*({NUMBER})\s*([\[\])])")
@@ -97,14 +99,14 @@ class StateMatcher:
         if text in self.exact_codes:
             return self.exact_codes[text]  # Also with `extract`, so that sampled events can be read back.
         folded_text = fold_name(text)
-        if folded_text in MISSING_TOKENS and folded_text not in self._codes_by_folded_name:
+        if is_missing_token(text, folded_text) and folded_text not in self._codes_by_folded_name:
             return self.missing_code
         if self.settings.extract:
             code = self._find_time_state(text, self.settings.extract)
         else:
             code = self._find_folded_state(text, folded_text)
         if code is None and self.settings.other is None:
-            raise self._create_unknown_state_error(text)
+            raise self._create_unknown_state_error(text, self._find_similar_states(folded_text))
         if code is None and self._rejects_local_numbers and self._intervals and _is_local_number(folded_text):
             raise NameMatchError(
                 f"Variable {quote_text(self.variable)} cannot read the number {quote_text(text)}. Write numbers with "
@@ -116,7 +118,7 @@ class StateMatcher:
         """Return the code of a state named in a query, to which no setting applies."""
         code = None if token is None else self._find_state(format_token(token))
         if code is None:
-            raise self._create_unknown_state_error(str(token))
+            raise self._create_unknown_state_error(str(token), self.states)
         return code
 
     @cached_property
@@ -132,7 +134,7 @@ class StateMatcher:
         if self.match_token(token) == MISSING_CODE:
             return False
         return self._find_state(token) is not None or (
-            self.settings.extract is not None and fold_name(token) not in MISSING_TOKENS
+            self.settings.extract is not None and not is_missing_token(token, fold_name(token))
         )
 
     def _find_state(self, text: str) -> int | None:
@@ -153,7 +155,7 @@ class StateMatcher:
         except ValueError:
             raise NameMatchError(
                 f"Variable {quote_text(self.variable)} needs the {field} of a timestamp, but {quote_text(text)} is "
-                "neither ISO 8601, such as 2024-03-04T15:30:00Z, nor Unix seconds."
+                "neither ISO 8601, such as 2024-03-04T15:30:00Z, nor Unix time."
             ) from None
         return self._time_codes[number]
 
@@ -168,15 +170,28 @@ class StateMatcher:
         candidates = [map(self._find_state, (name, name[:3], str(number))) for number, name in numbered_names]
         return [None, *(next((code for code in codes if code is not None), None) for codes in candidates)]
 
-    def _create_unknown_state_error(self, text: str) -> NameMatchError:
+    def _find_similar_states(self, folded_text: str) -> list[str]:
+        """Return the few states that share the longest start or end with a text, since a source may have many texts."""
+        states = []
+        for key, entries in zip((folded_text, folded_text[::-1]), self._sorted_states, strict=True):
+            index = bisect_left(entries, (key,))
+            states += [state for _, state in entries[max(0, index - 1) : index + 1]]
+        return states
+
+    @cached_property
+    def _sorted_states(self) -> list[list[tuple[str, str]]]:
+        return [sorted((fold_name(state)[::step], state) for state in self.states) for step in (1, -1)]
+
+    def _create_unknown_state_error(self, text: str, candidates: Sequence[str]) -> NameMatchError:
         return NameMatchError(
             f"Variable {quote_text(self.variable)} has no state {quote_text(text)}."
-            f"{format_suggestion(text, self.states)} Its states are {format_names(self.states)}."
+            f"{format_suggestion(text, candidates)} Its states are {format_names(self.states)}."
         )
 
     def _match_number(self, folded_text: str) -> list[int]:
         if not NUMBER_PATTERN.fullmatch(folded_text):
-            number = _BOOLEAN_NUMBERS.get(folded_text)
+            is_binary = self._codes_by_number.keys() - {None} == {0, 1} and not self._intervals
+            number = (_LETTER_NUMBERS if is_binary and len(folded_text) == 1 else _BOOLEAN_NUMBERS).get(folded_text)
             return [] if number is None else self._codes_by_number.get(number, [])
         # Rounding to a float keeps the order, so only a number that rounds to a breakpoint needs all its digits.
         value = float(folded_text)
@@ -199,7 +214,9 @@ class StateMatcher:
     @cached_property
     def _codes_by_number(self) -> dict[Decimal | None, list[int]]:
         names = list(map(fold_name, self.states))
-        return _group_indices(map(_BOOLEAN_NUMBERS.get, names)) | _group_indices(map(_parse_number, names))
+        has_letters = {name for name in names if len(name) == 1} == _LETTER_NUMBERS.keys()
+        numbers = _BOOLEAN_NUMBERS | _LETTER_NUMBERS if has_letters else _BOOLEAN_NUMBERS
+        return _group_indices(map(numbers.get, names)) | _group_indices(map(_parse_number, names))
 
     @cached_property
     def _intervals(self) -> dict[int, _Interval]:

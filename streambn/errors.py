@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from itertools import islice
 
 _MAX_LISTED_NAMES = 12
 _MAX_QUOTED_LENGTH = 80
@@ -74,7 +75,7 @@ def quote_text(text: str) -> str:
 
 def format_names(names: Collection[str]) -> str:
     """List names for a message, abbreviating a long list."""
-    listed = ", ".join(quote_text(name) for name in list(names)[:_MAX_LISTED_NAMES])
+    listed = ", ".join(quote_text(name) for name in islice(names, _MAX_LISTED_NAMES))
     omitted_count = len(names) - _MAX_LISTED_NAMES
     return f"{listed} and {omitted_count} more" if omitted_count > 0 else listed
 

@@ -1,11 +1,14 @@
 """The parsers that convert the rows of any source to one network's state codes."""
 
+import threading
 from collections.abc import Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from streambn.errors import SourceError
 from streambn.events.batches import EncodedRows
 from streambn.events.csv_encoding import CsvEventParser
 from streambn.events.csv_header import HeaderMatcher
@@ -15,7 +18,8 @@ from streambn.events.token_table import TokenTable
 from streambn.tables.csv.header import Header
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import RejectedRow
-from streambn.tables.text_reader import ReadContext
+from streambn.tables.sources.files import FileSource, open_event_file
+from streambn.tables.text_reader import ReadContext, TextReader
 
 
 class EventContext(ReadContext):
@@ -33,7 +37,24 @@ class EventContext(ReadContext):
         return CsvEventParser(self.encoder, self._get_token_table(header.separator == ";"), source, header)
 
     def create_json_parser(self, source: str) -> JsonEventParser:
-        return JsonEventParser(self.encoder, source)
+        return JsonEventParser(self.encoder, source, lambda: self._absent_variables)
+
+    @cached_property
+    def _absent_variables(self) -> frozenset[int]:
+        """The variables that no JSON Lines file among `file_names` has a key for."""
+        context, variables = EventContext(self.encoder, self.options), self.encoder.keyed_variables
+        for name in self.file_names:
+            if not variables:
+                break
+            with suppress(SourceError), open_event_file(name, self.options.format, threading.Event()) as file:
+                reader = TextReader(context, FileSource(file), name, file.format)
+                reader.warns_if_empty = False
+                while variables and file.format in (None, "jsonl") and not reader.is_finished:
+                    for _ in reader.read_chunk():
+                        if not isinstance(reader.parser, JsonEventParser):
+                            raise SourceError(f"{name} is not JSON Lines.")
+                        variables &= reader.parser.unseen_variables
+        return variables
 
     def create_rejected_rows(self, row: RejectedRow) -> EncodedRows:
         return EncodedRows(np.empty(0, dtype=np.int64), [row], codes=self.encoder.unpack_codes(b""))

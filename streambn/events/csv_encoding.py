@@ -18,20 +18,31 @@ from streambn.tables.csv.lines import Lines
 from streambn.tables.csv.parser import CsvParser
 from streambn.tables.csv.tokenizer import split_fields, unquote_field
 from streambn.tables.rows import Flags
+from streambn.tables.sources.partition_keys import parse_partition
 from streambn.tables.sources.text import BYTE_ORDER_MARK
 from streambn.tables.values import fold_name
 
 
 class CsvEventParser(CsvParser[EncodedRows]):
     def __init__(self, encoder: EventEncoder, token_table: TokenTable, source: str, header: Header) -> None:
+        partition = parse_partition(source, header.names)
         self._columns = columns = encoder.column_matcher.match_columns(header.names)
         try:
-            kept_columns = {name: _find_kept_column(name, header.names) for name in encoder.kept_names}
+            kept_columns = {name: _find_kept_column(name, [*header.names, *partition]) for name in encoder.kept_names}
         except EventError as error:
             raise SourceError(f"{source}, line {header.line}: {error}") from None
         super().__init__(source, header, columns.values(), kept_columns)
         self._encoder = encoder
         self._token_table = token_table
+        self._default_codes = np.full(encoder.network.variable_count, MISSING_CODE, encoder.dtype)
+        self._partition_error = None
+        try:
+            for variable, index in encoder.column_matcher.match_columns(list(partition)).items() if partition else ():
+                if variable not in columns:
+                    matcher = encoder.name_matcher.state_matchers[variable]
+                    self._default_codes[variable] = matcher.match_token([*partition.values()][index])
+        except NameMatchError as error:
+            self._partition_error = str(error)
         self._variables, self._column_indices = np.array([list(columns), list(columns.values())], dtype=np.int64)
         self._first_name = self.folded_names[next(iter(columns.values()), 0)]
         self._matchers = [(encoder.name_matcher.state_matchers[v], column) for v, column in columns.items()]
@@ -46,7 +57,7 @@ class CsvEventParser(CsvParser[EncodedRows]):
 
     def convert_lines(self, lines: Lines, first_line: int) -> EncodedRows:
         # Without a column to read, no code shows that a line is blank or a header.
-        lines.is_plain &= bool(self._columns)
+        lines.is_plain &= bool(self._columns) and not self._partition_error
         plain_lines = np.flatnonzero(lines.is_plain)
         delimiters, stops = lines.locate_cells(plain_lines, self._column_indices)
         codes = self._token_table.encode_fields(lines.data, self._variables, delimiters, stops - delimiters)
@@ -58,7 +69,7 @@ class CsvEventParser(CsvParser[EncodedRows]):
                 lines.is_plain[line] = False
         shape = len(lines.is_plain), self._encoder.network.variable_count
         if codes.shape != shape:
-            plain_codes, codes = codes, np.full(shape, MISSING_CODE, dtype=codes.dtype)
+            plain_codes, codes = codes, np.tile(self._default_codes, (shape[0], 1))
             is_complete = len(self._variables) == shape[1]
             codes[plain_lines if is_complete else np.ix_(plain_lines, self._variables)] = plain_codes
         return EncodedRows(np.arange(first_line, first_line + len(codes)), [], codes=codes)
@@ -71,7 +82,7 @@ class CsvEventParser(CsvParser[EncodedRows]):
                 return result
             codes.append(result)
         rows.codes[index, self._variables] = codes
-        return None
+        return self._partition_error
 
     def select_rows(self, rows: EncodedRows, is_valid: Flags) -> None:
         rows.codes, rows.lines = rows.codes[is_valid], rows.lines[is_valid]

@@ -204,13 +204,21 @@ class DictEncoder:
         packed_codes, self._packed_codes = self._packed_codes, bytearray()
         return self._encoder.unpack_codes(packed_codes)
 
-    def describe_unseen_variables(self) -> str | None:
-        """Explain which required variables or kept keys have not appeared, if there has been an event."""
+    def describe_unseen_variables(
+        self, find_absent_variables: Callable[[], frozenset[int]] | None = None
+    ) -> str | None:
+        """Explain which required variables or kept keys have not appeared, if there has been an event.
+
+        Writers omit nulls, so it suffices that other files have a key, unless it seems to be misspelt here.
+        """
         if self._first_keys is None:
             return None
-        if self.unseen_variables:
-            matcher = self._encoder.column_matcher
-            return matcher.describe_absent_variables(self.unseen_variables, self._first_keys, "key")
+        matcher, variables = self._encoder.column_matcher, self.unseen_variables
+        is_misspelt = describe_misspelt_keys(matcher, dict.fromkeys(self._first_keys), variables)
+        if variables and find_absent_variables and not is_misspelt:
+            variables &= find_absent_variables()
+        if variables:
+            return matcher.describe_absent_variables(variables, self._first_keys, "key")
         if self._unseen_kept_names:
             return describe_absent_kept_column(min(self._unseen_kept_names), self._first_keys)
         return None

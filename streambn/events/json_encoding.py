@@ -1,6 +1,6 @@
 """Conversion of JSON Lines to state codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal
@@ -15,22 +15,32 @@ from streambn.tables.rows import Indices, RejectedRow
 
 
 class JsonEventParser(JsonParser):
-    """Most sources repeat the keys of their first event, so a decoder made for these keys is tried first."""
+    """Most sources repeat the keys of their first event, so a decoder made for these keys is tried first.
 
-    def __init__(self, encoder: EventEncoder, source: str) -> None:
+    `find_absent_variables` returns the variables that no JSON Lines file of the run has a key for.
+    """
+
+    def __init__(self, encoder: EventEncoder, source: str, find_absent_variables: Callable[[], frozenset[int]]) -> None:
         super().__init__(source)
         self._dict_encoder = DictEncoder(encoder)
         self._encoder = encoder
         self._decoder: _FixedKeyDecoder | None = None
-        self._needs_decoder = not encoder.column_matcher.paths and not encoder.kept_names
+        self._find_absent_variables = find_absent_variables
+        if not encoder.kept_names and not encoder.column_matcher.match_columns(list(self.partition)):
+            self.partition = {}
+        self._needs_decoder = not (encoder.column_matcher.paths or encoder.kept_names or self.partition)
         self._kept_values: dict[int, list[object]] = {}
 
     @property
+    def unseen_variables(self) -> frozenset[int]:
+        return self._dict_encoder.unseen_variables
+
+    @property
     def has_required_keys(self) -> bool:
-        return not self._dict_encoder.unseen_variables
+        return not self.unseen_variables
 
     def describe_absent_keys(self) -> str | None:
-        return self._dict_encoder.describe_unseen_variables()
+        return self._dict_encoder.describe_unseen_variables(self._find_absent_variables)
 
     def add_record(self, record: bytes, row: int) -> bool:
         if self._decoder and (values := self._decoder.decode_values(record)):

@@ -13,6 +13,7 @@ from streambn.errors import NameMatchError
 from streambn.events.encoder import INVALID_CODE, EventEncoder
 from streambn.networks.network import Codes, IntArray
 from streambn.tables.csv.decimal_commas import replace_decimal_comma
+from streambn.tables.csv.escapes import unescape_text
 from streambn.tables.csv.formulas import unescape_formula
 from streambn.tables.csv.lines import PADDING_SIZE
 from streambn.tables.csv.tokenizer import unquote_field
@@ -103,6 +104,8 @@ class TokenTable:
             token = unquote_field(token)
         if (unescaped_token := unescape_formula(token)) in matcher.exact_codes:
             token = unescaped_token
+        elif "\\" in token and token not in matcher.exact_codes and unescape_text(token) in matcher.exact_codes:
+            token = unescape_text(token)
         elif self._has_decimal_commas and "," in token and token.strip() not in matcher.exact_codes:
             token = replace_decimal_comma(token)
         try:

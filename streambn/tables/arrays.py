@@ -21,6 +21,10 @@ def create_string_array(texts: Sequence[str | None]) -> pa.Array:
     return split_string_buffer(b"".join(encoded_texts), np.cumsum([0, *map(len, encoded_texts)]), is_valid)
 
 
+def repeat_string(text: str, count: int) -> pa.Array:
+    return pa.repeat(create_string_array([text])[0], count)
+
+
 def split_string_buffer(data: bytes, offsets: NDArray[Any], is_valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Return the array of the UTF-8 strings between consecutive `offsets` in `data`."""
     buffers = [_pack_validity(is_valid), pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]

@@ -132,8 +132,6 @@ def _infer_time_kind(name: str, column: ColumnValues) -> Inference | None:
         if 2 * len(invalid_tokens) < len(column.values):
             reason = f"it has timestamps, but {quote_text(invalid_tokens[0])} is not one"
             return Inference(ColumnKind.CATEGORIES, reason)
-        if any(_are_mostly_within(column.numbers, _PLAUSIBLE_UNIX_SECONDS, 1000**power) for power in (1, 2, 3)):
-            return Inference(ColumnKind.NUMBERS, "it looks like Unix time in units smaller than seconds")
     # A new value in any other constant column is an anomaly worth scoring.
     if len(column.value_counts) == 1 and _CALENDAR_NAME.search(name):
         value = quote_text(min(column.values).strip())
@@ -149,7 +147,7 @@ def _may_be_times(name: str, numbers: list[Decimal]) -> bool:
     if _IDENTIFIER_NAME.search(name) or not (has_time_name or _is_nearly_sorted(numbers)):
         return False
     if any(_are_mostly_within(numbers, _PLAUSIBLE_UNIX_SECONDS, 1000**power) for power in (1, 2, 3)):
-        return True
+        return has_time_name or not any(map(_QUANTITY_WORD.fullmatch, words))
     is_date = has_time_name and _are_mostly_within(numbers, _PLAUSIBLE_BASIC_DATES)
     is_in_range = is_date or _are_mostly_within(numbers, _PLAUSIBLE_UNIX_SECONDS)
     return is_in_range and not any(map(_QUANTITY_WORD.fullmatch, words))

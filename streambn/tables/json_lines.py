@@ -8,7 +8,8 @@ import numpy as np
 
 from streambn.errors import EventError
 from streambn.tables.rows import Indices, ParsedChunk, RejectedRow, Rows
-from streambn.tables.sources.text import BYTE_ORDER_MARK
+from streambn.tables.sources.partition_keys import parse_partition
+from streambn.tables.sources.text import BYTE_ORDER_MARK, UNDECODABLE_BYTE, UNDECODABLE_REASON
 
 _decode_object = msgspec.json.Decoder(dict).decode
 
@@ -18,6 +19,7 @@ class JsonParser(ABC):
 
     def __init__(self, source: str) -> None:
         self.source = source
+        self.partition = parse_partition(source)
 
     @abstractmethod
     def add_object(self, values: dict[str, object], row: int) -> None:
@@ -40,22 +42,25 @@ class JsonParser(ABC):
         try:
             values = _decode_object(record)
         except (msgspec.DecodeError, RecursionError):
-            if not (text := record.decode().removeprefix(BYTE_ORDER_MARK)).strip():
+            if not (text := record.decode().lstrip("\0").removeprefix(BYTE_ORDER_MARK)).strip():
                 return False
             values = _decode_extended_json(text)
-        self.add_object(values, row)
+        self.add_object({**self.partition, **values} if self.partition else values, row)
         return True
 
     def parse_chunk(self, chunk: bytes, first_line: int, is_final: bool) -> ParsedChunk:
         records = chunk.split(b"\n")[:-1]
         lines: list[int] = []
         rejected_rows: list[RejectedRow] = []
+        is_undecodable = UNDECODABLE_BYTE in chunk
         for line, record in enumerate(records, first_line):
             try:
+                if is_undecodable and UNDECODABLE_BYTE in record:
+                    raise EventError(UNDECODABLE_REASON)
                 if self.add_record(record, len(lines) + len(rejected_rows)):
                     lines.append(line)
             except EventError as error:
-                rejected_rows.append(RejectedRow(self.source, line, record.decode(), str(error)))
+                rejected_rows.append(RejectedRow(self.source, line, record.decode(errors="replace"), str(error)))
         return ParsedChunk(self.drain_rows(np.array(lines, np.int64), rejected_rows), len(chunk), len(records))
 
 

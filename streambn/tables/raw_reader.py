@@ -30,6 +30,7 @@ from streambn.tables.json_lines import JsonParser
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import Indices, RejectedRow, Rows
 from streambn.tables.scheduling import read_sources
+from streambn.tables.sources.partition_keys import parse_partition
 from streambn.tables.sources.validation import check_sources
 from streambn.tables.text_reader import ReadContext
 from streambn.tables.tracking.offsets import OffsetTable
@@ -146,7 +147,7 @@ class RawReader(ReadContext):
             problem = f"it has no name in the header on line {header.line} of {quote_text(source)}"
             problems[names[column]] = problem
         named_columns = [column for column, name in enumerate(header.names) if name.strip()]
-        columns = self.registry.register_names(source, names)
+        columns = self.registry.register_names(source, [*names, *parse_partition(source, names)])
         self.registry.problems |= {name: problem for name, problem in problems.items() if name in columns}
         return _RawCsvParser(source, header, named_columns, columns)
 

@@ -101,8 +101,8 @@ def read_files(
     read_to_end: Callable[[FileReader], Iterator[_Item]],
 ) -> Generator[Rows | _Item, None, None]:
     """Read the uncounted part of each distinct file once, with `read_to_end`."""
-    inodes = set()
-    for name in names:
+    inodes, context.file_names = set(), list(names)
+    for name in context.file_names:
         if stop.is_set():
             return
         with open_event_file(name, context.options.format, stop) as file:

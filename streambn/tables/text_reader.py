@@ -1,8 +1,9 @@
 """Cutting of a text source into chunks of whole records."""
 
 import logging
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from xxhash import xxh3_64
@@ -15,7 +16,7 @@ from streambn.tables.json_lines import JsonParser
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import RejectedRow, Rows
 from streambn.tables.sources.files import RewrittenFileError
-from streambn.tables.sources.text import ByteSource, TextSource, UndecodableTextError
+from streambn.tables.sources.text import UNDECODABLE_BYTE, ByteSource, TextSource
 from streambn.tables.tracking.positions import Cursor, Position
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,8 @@ logger = logging.getLogger(__name__)
 ChunkParser: TypeAlias = CsvParser[Any] | JsonParser
 
 _SHOWN_RECORD_SIZE = 1024
+_SIGNATURE_SIZE = 4
+_ARFF_PATTERN = re.compile(rb"(?:%.*+\s*+)*+@relation\s", re.IGNORECASE)
 
 
 class ReadContext(ABC):
@@ -30,6 +33,8 @@ class ReadContext(ABC):
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = options
+        # The files of a run that does not follow them.
+        self.file_names: Sequence[str] = ()
 
     @abstractmethod
     def create_header_finder(self, source: str, text_format: str | None) -> HeaderFinder: ...
@@ -124,11 +129,7 @@ class TextReader:
 
     def read_chunk(self) -> Iterator[Rows]:
         """Read once from the source, without blocking, and yield the rows that this completes."""
-        try:
-            text = self._text.read_chunk()
-        except UndecodableTextError as error:
-            line = self.line_count + self._pending_lines.count(b"\n") + 1
-            raise SourceError(f"{self._name}, line {line}: {error}") from None
+        text = self._text.read_chunk()
         self.is_idle = not text
         if text:
             yield from self._add_text(text)
@@ -164,6 +165,14 @@ class TextReader:
         return None
 
     def _add_text(self, text: bytes) -> Iterator[Rows]:
+        if not (self.parser or self.line_count or self._pending_lines or self._partial_line):
+            # A writer that keeps its offset leaves NUL bytes at the start of a file that was truncated.
+            hole_size = len(text) - len(text.lstrip(b"\0"))
+            self._consume_bytes(text[:hole_size], 0)
+            text = text[hole_size:]
+            # Another encoding or a binary format shows in the first bytes.
+            if not self._byte_count and UNDECODABLE_BYTE in text[:_SIGNATURE_SIZE]:
+                raise self._create_encoding_error(text)
         first_line_size = text.find(b"\n") if b"\n" in text else len(text)
         if self._is_discarding_line or len(self._partial_line) + first_line_size > MAX_RECORD_BYTES:
             yield from self._discard_long_line(text[: first_line_size + 1])
@@ -203,8 +212,13 @@ class TextReader:
         if self._start and lines:
             lines = yield from self._skip_counted_lines(lines, self._start, is_terminated)
         while self.parser and lines:
-            parsed = self.parser.parse_chunk(lines, self.line_count + 1, is_final)
+            # In a followed source, the parser rejects an undecodable line. Otherwise the read ends before it.
+            offset = -1 if self._context.options.follow else lines.find(UNDECODABLE_BYTE)
+            chunk = lines if offset < 0 else lines[: lines.rfind(b"\n", 0, offset) + 1]
+            parsed = self.parser.parse_chunk(chunk, self.line_count + 1, is_final and offset < 0)
             if not parsed.byte_count:
+                if offset >= 0:
+                    raise self._create_encoding_error(lines)
                 self._pending_lines = lines
                 return
             consumed_lines, lines = lines[: parsed.byte_count], lines[parsed.byte_count :]
@@ -225,13 +239,18 @@ class TextReader:
             blank_size = lines.rfind(b"\n", 0, len(lines) - len(lines.lstrip()) - (not is_terminated)) + 1
             self._consume_bytes(lines[:blank_size], lines.count(b"\n", 0, blank_size))
             lines = lines[blank_size:]
-            if self._starts_json_lines(lines.partition(b"\n")[0].decode()):
+            if self._starts_json_lines(lines.partition(b"\n")[0].decode(errors="replace")):
                 self._set_parser(self._context.create_json_parser(self._name))
                 return lines
+            if _ARFF_PATTERN.match(lines):
+                raise SourceError(f"{self._name} is in Weka's ARFF format, which is not supported. Convert it to CSV.")
         line = self.line_count + lines.count(b"\n", 0, self._searched_size)
         while header is None and self._searched_size < len(lines):
             start, self._searched_size = self._searched_size, lines.index(b"\n", self._searched_size) + 1
-            header = finder.add_line(lines[start : self._searched_size - 1].decode(), line := line + 1)
+            text = lines[start : self._searched_size - 1]
+            if UNDECODABLE_BYTE in text and not (self._context.options.follow or self._start):
+                raise self._create_encoding_error(lines)
+            header = finder.add_line(text.decode(errors="replace"), line := line + 1)
         if header is None and (is_final or len(lines) > MAX_RECORD_BYTES):
             header = finder.finish_search()
         if header is None:
@@ -283,6 +302,13 @@ class TextReader:
             self._cursor.ends_in_event = start.ends_in_event and not has_line_break
         yield rows
         return lines[line_end + 1 :]
+
+    def _create_encoding_error(self, lines: bytes) -> SourceError:
+        line = self.line_count + lines.count(b"\n", 0, lines.index(UNDECODABLE_BYTE)) + 1
+        return SourceError(
+            f"{self._name}, line {line}: The text is not valid {self._context.options.encoding}. Pass its encoding "
+            "with `encoding=`, such as cp1252, latin-1 or utf-16. Compressed data and Parquet need a file extension."
+        )
 
     def _consume_bytes(self, data: bytes, line_count: int) -> None:
         self._byte_count += len(data)

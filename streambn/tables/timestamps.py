@@ -14,18 +14,25 @@ TIME_FIELD_NAMES: dict[str, list[str]] = {
 
 # Eight digits are an ISO 8601 date, and shorter numbers are more likely a year or an hour than a time in 1970.
 _UNIX_SECONDS_PATTERN = re.compile(r"-?[0-9]{9,10}(\.[0-9]*)?|[0-9](\.[0-9]+)?[eE]\+?0?[89]")
+# Milliseconds, microseconds and nanoseconds since September 2001. Twelve or 14 digits could be a date and a time.
+_UNIX_FRACTIONS_PATTERN = re.compile(r"([0-9]{10})(?:[0-9]{3}){1,3}(?:\.[0-9]*)?")
+_UNIX_FLOAT_PATTERN = re.compile(r"([0-9]\.[0-9]+)[eE]\+?1[258]")
 _MAX_DATE_LENGTH = len("2000-01-01")
 
 
 def extract_time_field(text: str, field: str, timezone: tzinfo = UTC) -> int:
     """Return the hour from 0, the weekday from Monday as 1, or the month from 1. Raise `ValueError` for other text.
 
-    `text` is ISO 8601 or Unix seconds. A time without an offset is taken to be in `timezone` already.
+    `text` is ISO 8601 or Unix time. A time without an offset is taken to be in `timezone` already.
 
     >>> extract_time_field("2024-03-04T01:30:00+02:00", "weekday"), extract_time_field("1709508600", "hour")
     (7, 23)
     """
     text = text.strip()
+    if match := _UNIX_FRACTIONS_PATTERN.fullmatch(text):
+        text = match[1]
+    elif match := _UNIX_FLOAT_PATTERN.fullmatch(text):
+        text = match[1] + "e9"
     if _UNIX_SECONDS_PATTERN.fullmatch(text):
         time = datetime.fromtimestamp(float(text), timezone)
     else:

@@ -17,7 +17,7 @@ ValueKey: TypeAlias = Decimal | str
 
 # A category among words such as "mild" and "severe", and a missing cell among numbers.
 NONE_KEY = "none"
-MISSING_TOKENS = frozenset({"", "nan", "na", "n/a", "null", NONE_KEY, "?"})
+_MISSING_TOKENS = frozenset({"", "nan", "na", "<na>", "n/a", "null", NONE_KEY, "?", r"\n"})
 # The texts of the Python objects that are nulls.
 NULL_TEXTS = ("nan", "NaN", "NaT", "<NA>")
 NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,4})?|inf(?:inity)?)"
@@ -40,6 +40,11 @@ def format_token(token: object) -> str:
     return str(timedelta(token.days, token.seconds, token.microseconds) if isinstance(token, timedelta) else token)
 
 
+def is_missing_token(token: str, folded_token: str) -> bool:
+    r"""Only the capital letter makes \N a null: the exports that have it write a line break as \n."""
+    return folded_token in _MISSING_TOKENS and r"\n" not in token
+
+
 def get_value_key(token: str) -> ValueKey | None:
     """Return the key of a cell, or None if it is missing.
 
@@ -47,7 +52,7 @@ def get_value_key(token: str) -> ValueKey | None:
     ['yes', Decimal('1.0'), None]
     """
     text = fold_name(token)
-    if text in MISSING_TOKENS and text != NONE_KEY:
+    if is_missing_token(token, text) and text != NONE_KEY:
         return None
     return Decimal(text) if NUMBER_PATTERN.fullmatch(text) else text
 

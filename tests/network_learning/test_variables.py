@@ -81,7 +81,9 @@ def test_every_sampled_token_matches_the_state_that_was_counted(tokens, kind):
     assert [matcher.match_state(f"{state} ") for state in variable.states] == list(range(len(variable.states)))
 
 
-@pytest.mark.parametrize("convert_time", [datetime.isoformat, datetime.timestamp, lambda time: time])
+@pytest.mark.parametrize(
+    "convert_time", [datetime.isoformat, datetime.timestamp, lambda time: time.timestamp() * 1000, lambda time: time]
+)
 def test_time_features_cover_their_cycle(convert_time, caplog):
     network = learn_column(map(convert_time, TIMES), timezone="Asia/Tokyo")
     assert network.variables == ("x_hour", "x_weekday", "coin")
@@ -122,7 +124,6 @@ def test_dates_have_no_hour_and_features_avoid_column_names():
         ("x", list(range(100)), "a serial number"),
         ("x", [f"request {index} took too long" for index in range(100)], "free text"),
         ("order_year", ["2024", "2024.0 "], "only the value '2024'"),
-        ("x", [time.timestamp() * 1000 for time in TIMES], "smaller than seconds"),
         ("x", [time.strftime("%d/%m/%Y") for time in TIMES], "not ISO 8601"),
         ("x", [time.strftime("%b %d, %Y") for time in TIMES], "not ISO 8601"),
         ("x", [time.strftime("%d/%b/%Y:%H:%M:%S +0000") for time in TIMES], "not ISO 8601"),
@@ -132,7 +133,7 @@ def test_dates_have_no_hour_and_features_avoid_column_names():
         ("x", [f"{index:,}" for index in range(500, 1500, 7)] + ["-"], "digit grouping"),
         ("x", [*(time.strftime("%d/%m/%Y") for time in TIMES), "-"], "not ISO 8601"),
         ("created", [0, *(time.timestamp() for time in TIMES)], "'0' is not one"),
-        ("created", [0, *(time.timestamp() * 1000 for time in TIMES)], "smaller than seconds"),
+        ("created", [0, *(time.timestamp() * 1000 for time in TIMES)], "'0' is not one"),
     ],
 )
 def test_unsuitable_column_is_left_out_unless_requested(name, values, reason, caplog):

@@ -48,6 +48,34 @@ def write_files(directory, files):
     return directory if len(files) > 1 else directory / name
 
 
+def format_export(template, format_value, header="plan\tnote\tchurn"):
+    """Write each row with `template`, whose fields are the row's number and its formatted values."""
+    lines = (template.format(number, *map(format_value, row.values())) for number, row in enumerate(ROWS, 1))
+    return "\n".join([header, *lines, ""])
+
+
+def format_postgresql_value(value):
+    text = {None: r"\N", True: "t", False: "f"}.get(value)
+    return text or value.replace("\\", "\\\\").replace("\n", r"\n")
+
+
+def format_mysql_value(value):
+    return {None: r"\N", True: "1", False: "0"}.get(value) or re.sub(r"[\\,\n]", r"\\\g<0>", value)
+
+
+def format_r_value(value):
+    return {None: "NA", True: "TRUE", False: "FALSE"}.get(value) or '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+
+
+def partition_rows(name, format_rows):
+    return {
+        f"plan={plan or '__HIVE_DEFAULT_PARTITION__'}/{name}": format_rows(
+            [{"note": row["note"], "churn": row["churn"]} for row in ROWS if row["plan"] == plan]
+        )
+        for plan in ("basic", "pro", None)
+    }
+
+
 CSV = format_csv()
 VARIANTS = {
     "csv": {"a.csv": CSV},
@@ -63,6 +91,23 @@ VARIANTS = {
     "json": {"a.jsonl": format_json()},
     "json without nulls": {"a.jsonl": format_json([{k: v for k, v in r.items() if v is not None} for r in ROWS])},
     "parquet": {"a.parquet": format_parquet(row_group_size=25)},
+    "postgresql": {"a.tsv": format_export("{1}\t{2}\t{3}", format_postgresql_value)},
+    "mysql": {"a.csv": format_export("{1},{2},{3}", format_mysql_value, "plan,note,churn")},
+    "spark": {"a.csv": format_export("{1},{2},{3}", format_r_value, "plan,note,churn")},
+    "r row names": {"a.tsv": format_export('"{}"\t{}\t{}\t{}', format_r_value, '"plan"\t"note"\t"churn"')},
+    "r defaults": {"a.txt": format_export('"{}" {} {} {}', format_r_value, '"plan" "note" "churn"')},
+    "separator after rows": {"a.csv": re.sub("(True|False)\n", r"\1,\n", CSV)},
+    "separator after header": {"a.csv": CSV.replace("churn\n", "churn,\n")},
+    "totals": {"a.csv": CSV + "Total:,,20\n,,\n"},
+    "nul hole in csv": {"a.csv": "\0" * 300_000 + CSV},
+    "nul hole in json": {"a.log": "\0" * 100 + format_json()},
+    "partitioned csv": partition_rows("0.csv", format_csv),
+    "partitioned json": partition_rows("0.jsonl", format_json),
+    "partitioned parquet": partition_rows("0.parquet", format_parquet),
+    "part without a key": {
+        "0.jsonl": format_json([{"note": "plain", "churn": row["churn"]} for row in ROWS if not row["plan"]]),
+        "1.jsonl": format_json([row for row in ROWS if row["plan"]]),
+    },
     "mixed directory": {
         "1.csv": format_csv([{name.upper(): row[name] for name in reversed(row)} for row in ROWS[:20]]),
         "2.jsonl": format_json(ROWS[20:40]),
@@ -81,7 +126,7 @@ def test_variant_gives_the_same_rows_in_every_command(variant, tmp_path):
     for churn, cpd in zip((False, True), estimator.get_model().get_cpd("plan").T, strict=True):
         assert cpd[0] == pytest.approx(counts[churn, "basic"] / (counts[churn, "basic"] + counts[churn, "pro"]))
     model = estimator.get_model()
-    assert model.get_log_probabilities(source).tolist() == model.get_log_probabilities(ROWS).tolist()
+    assert sorted(model.get_log_probabilities(source)) == sorted(model.get_log_probabilities(ROWS))
 
     network = learn_network(source, output=tmp_path / "draft.toml")
     assert f"60 of {len(ROWS)} rows" in (tmp_path / "draft.toml").read_text()
@@ -92,7 +137,9 @@ def test_variant_gives_the_same_rows_in_every_command(variant, tmp_path):
     table = convert_table(source)
     assert (table.row_count, table.invalid_row_count) == (len(ROWS), 0)
     plans = table.require_column("plan").factorize()
-    assert [[*plans.keys, None][index] for index in plans.indices] == [row["plan"] for row in ROWS]
+    labels = table.require_column("churn").factorize()
+    keys = zip(labels.indices, plans.indices, strict=True)
+    assert Counter((labels.keys[i] in ("true", "t", 1), [*plans.keys, None][j]) for i, j in keys) == counts
 
 
 PLAIN_ROWS = "basic,true\npro,false\nbasic,false\n" * 10
@@ -100,6 +147,9 @@ FAULTY_FILES = {
     "reordered header": ({"a.csv": f"plan,churn\n{PLAIN_ROWS}churn,plan\ntrue,pro\n"}, "line 32: This header has"),
     "undecodable": ({"a.csv": f"plan,churn\n{PLAIN_ROWS}é,true\n".encode("cp1252")}, "line 32: .* not valid utf-8"),
     "truncated": ({"a.csv.gz": gzip.compress(CSV.encode())[:-9]}, "is truncated"),
+    "delta": ({"0.csv": CSV, "_delta_log/0.json": "{}"}, "is a Delta table"),
+    "iceberg": ({"t/data/0.csv": CSV, "t/metadata/v1.metadata.json": "{}"}, "t is an Iceberg table"),
+    "arff": ({"a.arff": f"% Plans\n\n@RELATION a\n@attribute plan {{basic,pro}}\n@data\n{PLAIN_ROWS}"}, "ARFF"),
     "incomplete parquet": ({"a.parquet": format_parquet()[:-9]}, "not a complete Parquet file"),
 }
 COMMANDS = {
@@ -134,3 +184,24 @@ def test_invalid_row_is_reported_by_every_command(lines, reason, command, tmp_pa
     except StreambnError as error:
         report = str(error)
     assert re.search(f"line 32: .*{reason}", report)
+
+
+@pytest.mark.parametrize(("duplicates", "row_count"), [(None, None), ("skip", 930), ("count", 1830)])
+def test_extended_copy_follows_one_rule_in_every_command(duplicates, row_count, tmp_path):
+    text = "plan,churn\n" + PLAIN_ROWS * 30
+    directory = write_files(tmp_path / "in", {"a.csv": text, "b.csv.gz": gzip.compress((text + PLAIN_ROWS).encode())})
+
+    def count_learned_rows():
+        learn_network(directory, output=tmp_path / "draft.toml", duplicates=duplicates)
+        return int(re.search("of (.*) rows", (tmp_path / "draft.toml").read_text())[1].replace(",", ""))
+
+    def count_trained_rows(tables):
+        return train_classifier("naive-bayes", tables, "churn", duplicates=duplicates).report.row_count
+
+    files = sorted(directory.iterdir())
+    for count_rows in (count_learned_rows, lambda: count_trained_rows(directory), lambda: count_trained_rows(files)):
+        if duplicates:
+            assert count_rows() == row_count
+        else:
+            with pytest.raises(StreambnError, match=r"Held, not counted: .*b\.csv\.gz"):
+                count_rows()

@@ -1,7 +1,6 @@
 import pytest
 
 from streambn import learn_network
-from streambn.errors import SourceError
 
 HEADER = "region;paid;kind\n"
 ROWS = "".join(f"{'NS'[index % 2]};{index % 5 < 2};{'xyz'[index % 3]}\n" for index in range(60))
@@ -77,5 +76,8 @@ def test_doubtful_header_is_reported(text, doubt, learn_variables, caplog):
 
 
 def test_row_with_a_trailing_separator_is_not_the_header(learn_variables):
-    with pytest.raises(SourceError, match="field count is 4, but the header's is 3"):
-        learn_variables(HEADER + ROWS.replace("\n", ";\n"))
+    assert learn_variables(HEADER + ROWS.replace("\n", ";\n")) == NAMES
+
+
+def test_row_names_need_not_be_numbers_or_quoted(learn_variables):
+    assert learn_variables("mpg;cyl\n" + "".join(f"car {i};2{i % 3};{i % 2}\n" for i in range(30))) == ("mpg", "cyl")

@@ -15,8 +15,8 @@ from streambn.tables.values import fold_name, get_value_key
 
 logger = logging.getLogger(__name__)
 
-_FALSE_KEYS = set(map(get_value_key, ["0", "false", "no"]))
-_TRUE_KEYS = set(map(get_value_key, ["1", "true", "yes"]))
+_FALSE_KEYS = set(map(get_value_key, ["0", "false", "f", "no"]))
+_TRUE_KEYS = set(map(get_value_key, ["1", "true", "t", "yes"]))
 
 
 def drop_repeated_files(rounds: Rounds, descriptions: Sequence[TableDescription]) -> list[TableDescription]:

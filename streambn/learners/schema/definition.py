@@ -80,5 +80,7 @@ class Schema(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _check_distinct_values(values: tuple[str, ...], subject: str) -> None:
-    if not values or len(set(map(get_value_key, values)) - {None}) < len(values):
+    # A model from version 0.1.0 may have one of the nulls that were added later as a value.
+    keys = {value if fold_name(value) in (r"\n", "<na>") else get_value_key(value) for value in values}
+    if not values or len(keys - {None}) < len(values):
         raise ValueError(f"{subject} must be distinct and not missing, and there must be at least one")

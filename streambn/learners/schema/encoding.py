@@ -104,7 +104,7 @@ class TableEncoder:
 
 
 def _index_values(values: Sequence[str]) -> dict[ValueKey | None, int]:
-    return {None: MISSING_CODE, NONE_KEY: MISSING_CODE} | {get_value_key(v): code for code, v in enumerate(values)}
+    return {NONE_KEY: MISSING_CODE} | {get_value_key(v): code for code, v in enumerate(values)} | {None: MISSING_CODE}
 
 
 def _encode_cells(cells: TextColumn, codes_by_key: dict[ValueKey | None, int]) -> tuple[np.ndarray, Flags | None]:

@@ -17,7 +17,7 @@ from streambn.tables.in_memory import factorize_values, is_arrow_array
 from streambn.tables.rows import Flags
 from streambn.tables.values import NONE_KEY, ValueKey, get_value_key
 
-_GAP_TOKENS = "nan", "", "?", "NA", None
+_GAP_TOKENS = "nan", "", "?", "NA", r"\N", None
 _PROBE_COUNT = 256
 
 

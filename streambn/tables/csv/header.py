@@ -1,18 +1,24 @@
 """A CSV source's header, and the interface of the search for it."""
 
-from dataclasses import dataclass
-from typing import Protocol
+import re
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
 
 from streambn.tables.csv.formulas import unescape_formula
 from streambn.tables.csv.tokenizer import unquote_field
 from streambn.tables.sources.text import BYTE_ORDER_MARK
+
+# R's `write.table` separates with spaces by default, and quotes every name.
+SPACED_HEADER_PATTERN = re.compile(r'"[^"]*"(?: "[^"]*")+')
 
 
 @dataclass(frozen=True)
 class Header:
     """A record read as column names, which ends on `line`. `titles` are the lines above it.
 
-    If the header was inferred, `sampled_cells` has the column and the folded value of each cell in the first rows.
+    `extra_column` is 0 if the rows start with a row name, as in R, and -1 if they end with a separator. `names` then
+    has an empty name for it. If the header was inferred, `sampled_cells` has the column and the folded value of each
+    cell in the first rows.
     """
 
     line: int
@@ -20,6 +26,10 @@ class Header:
     names: list[str]
     titles: tuple[str, ...] = ()
     sampled_cells: frozenset[tuple[int, str]] = frozenset()
+    extra_column: int | None = None
+
+    def add_column(self, index: Literal[0, -1]) -> "Header":
+        return replace(self, names=[*self.names, ""] if index else ["", *self.names], extra_column=index)
 
 
 class HeaderFinder(Protocol):

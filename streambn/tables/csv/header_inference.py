@@ -3,11 +3,12 @@
 import logging
 import re
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from streambn.errors import SourceError, quote_text
-from streambn.tables.csv.header import Header, parse_name
+from streambn.tables.csv.header import SPACED_HEADER_PATTERN, Header, parse_name
 from streambn.tables.csv.tokenizer import split_records
 from streambn.tables.values import fold_name, get_value_key
 
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 # A tie goes to the earlier one: commas are common inside the fields of other files, but not the reverse.
 _SEPARATORS = "\t;|,"
 _HEAD_LINE_COUNT = 300
+_ROW_AMBIGUITY = "looks like a row"
 _JSON_START = re.compile(r'\s*(?:\[\{|\{"|\[\s*$)')
 # A title that a spreadsheet padded with separators has a label and perhaps a value.
 _MAX_TITLE_FIELDS = 2
@@ -57,6 +59,10 @@ class HeaderInferrer:
         if not rows:
             return None
         header, ambiguity = _select_header(records, rows)
+        above = records[: records.index(rows[0])][-1:]
+        has_row_names = bool(above) and _has_row_names(above[0], rows, ambiguity == _ROW_AMBIGUITY)
+        if has_row_names:
+            header, ambiguity = above[0], None
         text = "\n".join(self._lines[header.start : header.stop])
         if "\0" in text:
             raise SourceError(f"{self._source} has NUL characters. For UTF-16 or UTF-32 text, pass `encoding=`.")
@@ -67,10 +73,14 @@ class HeaderInferrer:
             remark = f", but {ambiguity}" if ambiguity else ", and the lines above it as titles"
             message = "%s, line %d: %s is taken as the header%s."
             logger.warning(message, self._source, header.start + 1, quote_text(text), remark)
-        aligned_rows = (row for row in rows if row.start > header.start and len(row.fields) == len(header.fields))
-        cells = frozenset(cell for row in aligned_rows for cell in row.cells.items())
         titles = (self._lines[record.start] for record in records if record.start < header.start)
-        return Header(header.stop, separator, list(map(parse_name, header.fields)), tuple(titles), cells)
+        result = Header(header.stop, separator, list(map(parse_name, header.fields)), tuple(titles))
+        rows = [row for row in rows if row.start > header.start]
+        if has_row_names or (rows and all(row.fields[len(header.fields) :] == [""] for row in rows)):
+            result = result.add_column(0 if has_row_names else -1)
+        # The last row may have totals.
+        aligned_rows = (row for row in rows[:-1] or rows if len(row.fields) == len(result.names))
+        return replace(result, sampled_cells=frozenset(cell for row in aligned_rows for cell in row.cells.items()))
 
 
 def _list_records(text: str, separator: str) -> list[_Record]:
@@ -85,8 +95,8 @@ def _list_records(text: str, separator: str) -> list[_Record]:
 
 def _find_table(text: str) -> tuple[str, list[_Record], list[_Record]]:
     """Return the separator that gives the most records one field count, its records, and those with that count."""
-    tables = []
-    for separator in filter(text.__contains__, _SEPARATORS):
+    tables, is_spaced = [], SPACED_HEADER_PATTERN.fullmatch(text.lstrip().partition("\n")[0])
+    for separator in " " if is_spaced else filter(text.__contains__, _SEPARATORS):
         records = _list_records(text, separator)
         for field_count, _ in Counter(len(r.fields) for r in records if len(r.fields) > 1).most_common(1):
             rows = [record for record in records if len(record.fields) == field_count]
@@ -130,11 +140,18 @@ def _select_header(records: list[_Record], rows: list[_Record]) -> tuple[_Record
     title_starts = title_starts if len(title_starts) < len(records) - 2 else set()
     header = next((choice for choice in choices if choice.start not in title_starts), choices[-1])
     if is_row(header) or 2 * sum(map(_is_text, header.cells.values())) < len(header.cells):
-        return header, "looks like a row"
+        return header, _ROW_AMBIGUITY
     below = [record for record in candidates if record.start > header.start]
     if len(below) >= _MIN_CONTRAST_ROWS and is_like_header(below[0]) and not any(map(is_like_header, below[1:])):
         return header, f"line {below[0].start + 1} also looks like one"
     return header, None
+
+
+def _has_row_names(above: _Record, rows: list[_Record], is_like_row: bool) -> bool:
+    """Return whether the record `above` the `rows` names all their columns but a first one with distinct values."""
+    if not len(above.cells) == len(above.fields) == len(rows[0].fields) - 1 or not any(r.fields[-1] for r in rows):
+        return False
+    return (is_like_row or rows[0].cells.get(0) == "1") and len({row.fields[0] for row in rows}) == len(rows)
 
 
 def _is_text(value: str) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 
 from streambn.tables.csv.tokenizer import locate_fields, split_fields, unquote_field
 from streambn.tables.rows import Indices
+from streambn.tables.sources.text import UNDECODABLE_BYTE
 
 # So many bytes follow the text, so that a word can be read at any offset.
 PADDING_SIZE = 8
 
-_QUOTE = ord('"')
+_QUOTE, _BACKSLASH = b'"\\'
 
 
 class Lines:
@@ -23,11 +24,23 @@ class Lines:
         self.line_breaks = self._delimiters[self._first_delimiters]
         self.is_plain = np.diff(self._first_delimiters) == field_count
         self.is_plain[irregular_lines] = False
+        if _BACKSLASH in chunk or UNDECODABLE_BYTE in chunk:
+            characters = np.frombuffer(self.data, np.uint8)
+            is_escape = (characters[:-1] == _BACKSLASH) & (characters[1:] == _QUOTE)
+            offsets = np.flatnonzero(is_escape | (characters[:-1] == UNDECODABLE_BYTE[0]))
+            self.is_plain[self.line_breaks.searchsorted(offsets) - 1] = False
         self._separator = separator
         self._field_count = field_count
 
+    def get_bytes(self, start: int, stop: int) -> bytes:
+        return self.data[self.line_breaks.item(start) + 1 : self.line_breaks.item(stop)]
+
     def get_text(self, start: int, stop: int) -> str:
-        return self.data[self.line_breaks.item(start) + 1 : self.line_breaks.item(stop)].decode()
+        return self.get_bytes(start, stop).decode(errors="replace")
+
+    def require_empty_last_field(self) -> None:
+        """Clear the flag of each line that does not end with a separator."""
+        self.is_plain &= self._delimiters[self._first_delimiters[1:] - 1] + 1 == self.line_breaks[1:]
 
     def iterate_texts(self, start: int) -> Iterator[str]:
         return (self.get_text(index, index + 1) for index in range(start, len(self.is_plain)))

@@ -54,6 +54,10 @@ def is_fully_quoted(field: str) -> bool:
     return _QUOTED_TEXT_PATTERN.fullmatch(field.rstrip(" ")) is not None
 
 
+def is_well_formed(fields: list[str], field_count: int) -> bool:
+    return len(fields) == field_count and all(is_fully_quoted(f) for f in fields if f.lstrip(" ").startswith('"'))
+
+
 def locate_fields(data: bytes, separator: str) -> tuple[Indices, Indices, Indices]:
     """Split every line of `data`, which starts with a line break, as `split_fields` would.
 

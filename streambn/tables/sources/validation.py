@@ -1,6 +1,7 @@
 """The checks of sources and options that precede reading."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 from streambn.errors import ParameterError, SourceError, format_names, format_suggestion, quote_text
@@ -10,6 +11,8 @@ from streambn.tables.sources.listing import Sources, classify_sources, walk_dire
 from streambn.tables.sources.s3 import is_object_url
 
 logger = logging.getLogger(__name__)
+
+_TABLE_LOG_PATTERN = re.compile(r"(.*)/(?:(?P<delta>_delta_log)/.*|metadata/[^/]*\.metadata\.json(?:\.gz)?)", re.DOTALL)
 
 
 def check_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
@@ -43,8 +46,14 @@ def validate_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
         if options.format not in (None, "jsonl"):
             raise ParameterError(f"Each Kafka message must be a JSON object, so `format=` cannot be {options.format}.")
     for directory in classified_sources.directories:
-        if not options.follow and not any(is_read for _, is_read in walk_directory(directory, options.format)):
-            if is_object_url(directory) and not any(walk_directory(directory, options.format)):
+        entries = dict(walk_directory(directory, options.format))
+        if match := next(filter(None, map(_TABLE_LOG_PATTERN.fullmatch, entries)), None):
+            raise SourceError(
+                f"{match[1]} is {'a Delta' if match['delta'] else 'an Iceberg'} table, whose directory also holds "
+                "deleted and superseded rows. Export a snapshot of it as plain Parquet files."
+            )
+        if not options.follow and not any(entries.values()):
+            if is_object_url(directory) and not entries:
                 raise SourceError(f"{directory} does not exist: no object has this key, or is below this prefix.")
             raise SourceError(
                 f"The directory {directory} has no event files: .csv, .tsv, .jsonl, .ndjson or .parquet, optionally "
