@@ -27,7 +27,7 @@ class LearnerOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     float, str or a `Literal` of strings, optionally `| None`; a path is a str. `Annotated[int, Meta(ge=1,
     description="...")]` gives bounds and the help text, and `Meta(extra={"metavar": "FILE"})` the placeholder.
     `__post_init__` may raise `ValueError`. These names are taken: target, id_column, categorical, exclude, bins,
-    output, format, encoding, json, bind, workers, keys, timeout.
+    output, format, encoding, duplicates, json, bind, workers, keys, timeout.
     """
 
 

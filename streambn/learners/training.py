@@ -12,8 +12,10 @@ from streambn.learners.model import Classifier
 from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.registry import create_learner
 from streambn.learners.report import TrainingReport
-from streambn.learners.schema.conversion import add_labels, convert_table
+from streambn.learners.schema.conversion import add_labels, convert_table, read_table
+from streambn.learners.schema.copies import find_skipped_positions
 from streambn.learners.table_options import DEFAULT_BINS, TableOptions
+from streambn.tables.read_options import ReadOptions
 
 
 def run_training(rounds: Rounds, learner: Learner[Any], table_options: TableOptions) -> Classifier[Any]:
@@ -45,12 +47,14 @@ def train_classifier(
     categorical: Sequence[str] = (),
     exclude: Sequence[str] = (),
     bins: int = DEFAULT_BINS,
+    duplicates: str | None = None,
     **options: Any,
 ) -> Classifier[Any]:
     """Train in this process, with one worker for each of `tables`. `options` are those of the algorithm.
 
     A table is anything that `Classifier.predict` accepts. A single path or table needs no list around it.
     `target` is a column's name, or else the labels: one sequence for a single table, or a list with one for each table.
+    `duplicates` is "count" or "skip", for a file that repeats another. By default such a file is an error.
 
     >>> north = {"sky": ["sun", "rain", "sun"], "play": ["yes", "no", "yes"]}
     >>> south = {"sky": ["rain"], "play": ["no"]}
@@ -71,7 +75,13 @@ def train_classifier(
         tables, target = [tables], [target]
     if not tables:
         raise ParameterError("`tables` must have at least one table.")
-    tables = list(map(convert_table, tables))
+    paths = {index: os.fspath(table) for index, table in enumerate(tables) if isinstance(table, str | os.PathLike)}
+    read_options = ReadOptions(duplicates=duplicates)
+    positions = dict(zip(paths, find_skipped_positions(list(paths.values()), read_options), strict=True))
+    tables = [
+        read_table(paths[index], read_options, positions[index]) if index in paths else convert_table(table)
+        for index, table in enumerate(tables)
+    ]
     if has_separate_labels:
         if len(label_sequences := list(target)) != len(tables):
             raise ParameterError(f"`target` must be a name, or a list of {len(tables):,} sequences of labels.")

@@ -12,7 +12,12 @@ from streambn.cli.classifier.learner_options import (
     check_distinct_output,
     create_learner_options,
 )
-from streambn.cli.common.options import add_format_options, add_json_option, create_columns_option
+from streambn.cli.common.options import (
+    add_duplicates_option,
+    add_format_options,
+    add_json_option,
+    create_columns_option,
+)
 from streambn.cli.common.output import format_count, print_json, print_table
 from streambn.errors import ParameterError
 from streambn.learners.errors import ModelFileError
@@ -62,6 +67,7 @@ def run_train() -> None:
 @create_columns_option("--exclude", "Ignore these columns.")
 @click.option("--bins", default=DEFAULT_BINS, help="The maximum number of bins, where numbers are binned.")
 @add_format_options
+@add_duplicates_option
 @click.option("--bind", metavar="ENDPOINT", help="Wait here for remote workers, instead of reading files.")
 @click.option("--workers", type=click.IntRange(1, MAX_SITES), metavar="N", help="The number of remote workers.")
 @add_transport_options
@@ -76,6 +82,7 @@ def _train_classifier(
     bins: int,
     format: str | None,
     encoding: str,
+    duplicates: str | None,
     bind: str | None,
     workers: int | None,
     keys: str | None,
@@ -98,7 +105,9 @@ def _train_classifier(
     elif files and bind is None and workers is None:
         if len(sources := list(dict.fromkeys(files))) < len(files):
             logger.warning("A file is listed more than once. Its rows are counted once.")
-        connection = start_local_workers(sources, ReadOptions(format, encoding), timeout, start_timeout)
+        connection = start_local_workers(
+            sources, ReadOptions(format, encoding, duplicates=duplicates), timeout, start_timeout
+        )
     else:
         raise ParameterError("Pass either one or more files, or both --bind ENDPOINT and --workers N.")
     option_paths = [options.get(parameter.name or "") for parameter in command.params if parameter.metavar == "FILE"]

@@ -5,7 +5,7 @@ import logging
 import click
 
 from streambn.cli.classifier.learner_options import add_transport_options
-from streambn.cli.common.options import add_format_options
+from streambn.cli.common.options import add_duplicates_option, add_format_options
 from streambn.cli.common.output import format_count
 from streambn.errors import ParameterError
 from streambn.tables.read_options import ReadOptions
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 @click.option("--connect", "endpoint", required=True, metavar="ENDPOINT", help="The driver's --bind endpoint.")
 @click.option("--allow-rows", is_flag=True, help="Permit algorithms that send rows or row-level values to the driver.")
 @add_format_options
+@add_duplicates_option
 @add_transport_options
 def run_worker(
     file: str,
@@ -27,6 +28,7 @@ def run_worker(
     allow_rows: bool,
     format: str | None,
     encoding: str,
+    duplicates: str | None,
     keys: str | None,
     timeout: float,
     start_timeout: float,
@@ -43,7 +45,7 @@ def run_worker(
         raise ParameterError(f"--name must have 1 to {MAX_NAME_LENGTH} printable characters.")
     endpoint = resolve_endpoint(endpoint, is_bind=False, has_keys=keys is not None)
     # The table is read first, so that a message that quotes the file never reaches the driver.
-    table = read_table(file, ReadOptions(format, encoding))
+    table = read_table(file, ReadOptions(format, encoding, duplicates=duplicates))
     logger.info("Read %s. Connecting to %s.", format_count(table.row_count, "row"), endpoint)
     session = WorkerSession(table, allow_rows)
     del table

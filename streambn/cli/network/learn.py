@@ -5,7 +5,12 @@ from typing import Any
 
 import click
 
-from streambn.cli.common.options import add_json_option, add_source_options, create_columns_option
+from streambn.cli.common.options import (
+    add_duplicates_option,
+    add_json_option,
+    add_source_options,
+    create_columns_option,
+)
 from streambn.cli.common.output import format_count, print_json
 from streambn.network_learning.learning_options import (
     DEFAULT_BINS,
@@ -41,12 +46,14 @@ from streambn.tables.read_options import ReadOptions
 )
 @click.option("--seed", default=0, help="The seed of the sample.")
 @add_source_options
+@add_duplicates_option
 @add_json_option
 def run_learn(
     sources: tuple[str, ...],
     output: Path,
     format: str | None,
     encoding: str,
+    duplicates: str | None,
     unobserved: tuple[str, ...],
     as_json: bool,
     **options: Any,
@@ -59,7 +66,8 @@ def run_learn(
     from streambn.network_learning.draft import describe_omissions
     from streambn.network_learning.learning import learn_draft
 
-    draft = learn_draft(sources, LearnOptions(**options), ReadOptions(format, encoding, unobserved), output)
+    read_options = ReadOptions(format, encoding, unobserved, duplicates=duplicates)
+    draft = learn_draft(sources, LearnOptions(**options), read_options, output)
     counts = {
         "variable": draft.network.variable_count,
         "arc": sum(map(len, draft.network.parent_indices)),

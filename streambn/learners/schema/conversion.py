@@ -22,12 +22,14 @@ from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import Rows
 from streambn.tables.sources.listing import classify_sources, list_file_versions
 from streambn.tables.sources.s3 import is_object_url
+from streambn.tables.tracking.positions import PositionTable
 
 
-def read_table(source: str, options: ReadOptions) -> Table:
+def read_table(source: str, options: ReadOptions, skipped_positions: Mapping[str, bytes] | None = None) -> Table:
     """Read all valid rows of a file, a directory, an S3 object or prefix, or a pipe."""
     reader = RawReader(options, ColumnRegistry())
-    table = _concatenate_rows(reader.registry, reader.read_paths([source]))
+    positions = PositionTable(skipped_positions) if skipped_positions else None
+    table = _concatenate_rows(reader.registry, reader.read_paths([source], positions=positions))
     versions = list_file_versions(classify_sources([source]), options.format)
     sizes = {name: version.size for name, version in versions.items()} or {source: 0}
     digests = frozenset(filter(None, starmap(_compute_file_digest, sizes.items())))

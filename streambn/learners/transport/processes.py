@@ -9,8 +9,9 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -19,6 +20,8 @@ from streambn.errors import StreambnError, quote_text
 from streambn.learners.errors import TrainingError
 from streambn.learners.protocol.rounds import Rounds
 from streambn.learners.schema.conversion import read_table
+from streambn.learners.schema.copies import find_skipped_positions
+from streambn.learners.schema.raw_table import Table
 from streambn.learners.session import WorkerSession
 from streambn.learners.transport.driver import SocketChannel
 from streambn.learners.transport.worker import Worker
@@ -57,9 +60,9 @@ def start_local_workers(
             tempfile.TemporaryDirectory(None, "streambn-", parent, ignore_cleanup_errors=True)
         )
         bound_reader, bound_writer = map(stack.enter_context, context.Pipe(duplex=False))
-        for source in sources:
+        for source, positions in zip(sources, find_skipped_positions(sources, options), strict=True):
             name = os.fsencode(source).decode(errors="backslashreplace")
-            arguments = name, source, options, Path(directory), bound_reader
+            arguments = name, partial(read_table, source, options, positions), Path(directory), bound_reader
             process = context.Process(target=_run_local_worker, args=arguments)  # type: ignore[attr-defined]
             process.start()
             stack.callback(_kill_process, process)
@@ -89,7 +92,7 @@ def _kill_process(process: BaseProcess) -> None:
     process.join()
 
 
-def _run_local_worker(name: str, source: str, options: ReadOptions, directory: Path, bound_reader: Connection) -> None:
+def _run_local_worker(name: str, read_source: Callable[[], Table], directory: Path, bound_reader: Connection) -> None:
     # The terminal sends these to the whole process group, and the driver then ends its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -98,9 +101,7 @@ def _run_local_worker(name: str, source: str, options: ReadOptions, directory: P
     watcher = threading.Thread(target=_exit_with_parent, args=[directory], daemon=True)
     watcher.start()
     bound_reader.poll(None)
-    worker = Worker(
-        name, lambda: WorkerSession(read_table(source, options), allow_rows=True), float("inf"), float("inf")
-    )
+    worker = Worker(name, lambda: WorkerSession(read_source(), allow_rows=True), float("inf"), float("inf"))
     with suppress(StreambnError):
         asyncio.run(worker.serve_driver(_get_endpoint(directory), None))
     # The driver reports the error. It kills this process then, and would report an earlier exit instead.
