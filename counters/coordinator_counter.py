@@ -100,12 +100,16 @@ class CoordinatorCounter:
         levels = np.minimum(np.frexp(fair_widths)[1], _SQUARED_WIDTHS.searchsorted(affordable_squares, "right") - 1)
         levels = np.maximum(levels, old_levels)
         # A bucket no wider than the increment would be left at the next flush too, so its grant would save nothing.
-        (indices,) = ((levels > old_levels) & (BUCKET_WIDTHS[levels] > increments)).nonzero()
-        if indices.size and self._rows:
-            increases = _SQUARED_WIDTHS[levels[indices]] - old_squares[indices]
-            indices = indices[
-                self._rows.review_grants(cells[indices], increases, self._reported_totals, self.variances)
-            ]
+        min_levels = np.maximum(old_levels + 1, np.frexp(increments)[1])
+        (indices,) = (levels >= min_levels).nonzero()
+        proposals = indices
+        while proposals.size and self._rows:
+            increases = _SQUARED_WIDTHS[levels[proposals]] - old_squares[proposals]
+            is_approved = self._rows.review_grants(cells[proposals], increases, self._reported_totals, self.variances)
+            # Without a lower proposal, a site that starts an epoch with large counts could stay at level 0.
+            levels[proposals[~is_approved]] -= 1
+            proposals = proposals[~is_approved & (levels[proposals] >= min_levels[proposals])]
+        indices = indices[levels[indices] >= min_levels[indices]]
         levels = levels[indices]
         if indices.size:
             cells = cells[indices]
@@ -158,11 +162,13 @@ class CoordinatorCounter:
     def _compute_grant_limits(self, share: Share, cells: IntArray) -> tuple[FloatArray, IntArray]:
         """Return the share's fair bucket widths, and the unspent budgets."""
         budgets = self._compute_budgets(cells)
-        fair_budgets: IntArray | FloatArray = budgets
-        if self._rows:
-            fair_budgets = budgets * self._rows.fair_fractions[cells]
-            budgets = (budgets * self._rows.max_fractions[cells]).astype(np.int64)
-        return self._compute_fair_widths(cells, fair_budgets, share.counts[cells]), budgets - self.variances[cells]
+        counts, variances = share.counts[cells], self.variances[cells]
+        if not self._rows:
+            return self._compute_fair_widths(cells, budgets, counts), budgets - variances
+        fair_widths = self._compute_fair_widths(cells, budgets * self._rows.fair_fractions[cells], counts)
+        # A share may always ask for an eighth of its fair width, even if others have spent the cell's fraction.
+        limits = np.maximum(budgets * self._rows.max_fractions[cells], variances + np.square(fair_widths / 8))
+        return fair_widths, np.minimum(limits.astype(np.int64), budgets) - variances
 
     def _compute_fair_widths(
         self, cells: IntArray, budgets: IntArray | FloatArray, counts: IntArray | FloatArray

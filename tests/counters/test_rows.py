@@ -92,3 +92,19 @@ def test_both_conditions_are_needed_to_bound_all_larger_counts():
     assert (loads <= 2 * cell_loads).all()
     assert (loads > 1.5 * cell_loads).any()
     assert (loads > 1.5 * row_loads).any()
+
+
+@pytest.mark.parametrize("site_count", [2, 4, 8])
+def test_sites_that_start_an_epoch_with_large_counts_all_get_levels(site_count):
+    rng = np.random.default_rng(0)
+    counter, cells = create_counter(), np.arange(3 * ROW_COUNT)
+    counts = (10 ** rng.uniform(4, 7, len(cells))).astype(np.int64)
+    shares = [Share.create_exact(counts.copy(), seed) for seed in range(site_count)]
+    for share in shares:
+        counter.add_share(share)
+    for share in 2 * shares:
+        increments = np.ones_like(cells)
+        counter.apply_update(share, cells, increments, 0)
+        counter.grant_levels(share, cells, increments)
+    assert not counter.find_cells_over_budget().size
+    assert np.mean([share.levels == 0 for share in shares]) < 0.001
