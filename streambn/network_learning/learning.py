@@ -50,7 +50,7 @@ def learn_network(
         exclude: Columns to ignore.
         categorical: Columns whose values are states, even if they are numbers or look like identifiers.
         max_states: How many of a column's most frequent values become states.
-        bins: The maximum number of bins for a numeric column.
+        bins: The maximum number of equal-frequency bins for a numeric column. Its tails get further bins.
         timezone: The IANA time zone of the time features. The default is UTC.
         sample_size: The number of rows to sample. By default 100,000, or fewer for a very wide table.
         seed: The seed of the sample.

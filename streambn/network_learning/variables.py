@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 
 from streambn.errors import NameMatchError
-from streambn.network_learning.bins import compute_edges, format_intervals
+from streambn.network_learning.bins import add_fences, compute_edges, format_intervals
 from streambn.network_learning.learning_options import MAX_STATE_LENGTH, LearnOptions
 from streambn.networks.states import StateMatcher
 from streambn.networks.variable_settings import TIME_FIELDS, TimeField, VariableSettings
@@ -78,7 +78,7 @@ def _create_binned_variable(name: str, column: ColumnValues, options: LearnOptio
     tokens = [token for token, number in all_numbers.items() if abs(number) < np.inf]
     numbers, indices = np.unique([all_numbers[token] for token in tokens], return_inverse=True)
     counts = np.bincount(indices, [column.token_counts[token] for token in tokens]).astype(np.int64)
-    edges = compute_edges(numbers, counts, options.bins)
+    edges = add_fences(compute_edges(numbers, counts, options.bins), numbers, counts)
     codes = dict(zip(tokens, np.searchsorted(edges, numbers, side="right")[indices].tolist(), strict=True))
     # Words among the numbers, such as "timeout", are states too, unless they could be taken for a bin.
     words = [value for value in column.value_counts if isinstance(value, str) and value[0] not in "[("]

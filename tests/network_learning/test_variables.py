@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streambn import VariableSettings, learn_network
+from streambn import Estimator, VariableSettings, learn_network
 from streambn.errors import EventError, ParameterError
 from streambn.network_learning.learning_options import LearnOptions
 from streambn.network_learning.variables import create_variables
@@ -39,8 +39,8 @@ def learn_column(values, name="x", **options):
         (["other", "(Other)", "(missing)", None], ["(missing)", "(Other)", "other", "((other))", "((missing))"]),
         (["ok", "ok"], ["ok", "(other)"]),
         (["10-14", "5-9"], ["5-9", "10-14", "(other)"]),
-        ([*range(100)] * 2 + ["timeout"], ["(-inf,50)", "[50,inf)", "timeout", "(other)"]),
-        ([0.0] * 900 + [index / 7 for index in range(7, 107)], ["(-inf,1)", "[1,inf)", "(other)"]),
+        ([*range(100)] * 2 + ["timeout"], ["(-inf,0)", "[0,50)", "[50,100)", "[100,inf)", "timeout", "(other)"]),
+        ([0.0] * 900 + [index / 7 for index in range(7, 107)], ["(-inf,0)", "[0,1)", "[1,17)", "[17,inf)", "(other)"]),
         (["02134", "10001", "94110"] * 2, ["02134", "10001", "94110", "(other)"]),
     ],
 )
@@ -59,13 +59,42 @@ def test_calendar_column_covers_its_cycle():
     assert learn_column([1, 2, 3], "Day").states["Day"] == (*map(str, range(1, 32)), "(other)")
 
 
+def count_bins(numbers):
+    states = learn_column(numbers.tolist()).states["x"][:-1]
+    return states, np.bincount(list(map(StateMatcher("x", states).match_token, numbers)), minlength=len(states))
+
+
 def test_bins_have_similar_sizes_and_short_names():
-    numbers = GENERATOR.lognormal(size=2000)
-    states = learn_column(numbers.tolist()).states["x"]
-    counts = np.bincount(list(map(StateMatcher("x", states).match_token, numbers)))
-    assert len(counts) == 8
-    assert counts.min() > 250 / 2
+    states, counts = count_bins(np.random.default_rng(0).uniform(size=2000))
+    assert len(counts) == 8 + 2
+    assert counts[1:-1].min() > 250 / 2
     assert max(map(len, states)) <= len("[0.25,0.45)")
+
+
+@pytest.mark.parametrize("scale", [1, -1, 1e-9, 1e200])
+@pytest.mark.parametrize("zero_count", [0, 20_000])
+@pytest.mark.parametrize("distribution", ["normal", "lognormal", "standard_cauchy", "exponential"])
+def test_long_tail_is_resolved_and_unbounded_bins_are_empty(distribution, zero_count, scale):
+    numbers = np.append(getattr(np.random.default_rng(0), distribution)(size=2000), np.zeros(zero_count))
+    states, counts = count_bins(numbers * scale)
+    assert counts[0] == counts[-1] == 0
+    assert 0 < counts[-2 if scale > 0 else 1] < 0.02 * len(numbers)
+    assert len(states) <= 8 + 12
+
+
+def test_integer_column_has_integer_edges():
+    states, _ = count_bins(np.random.default_rng(0).geometric(0.05, size=2000))
+    assert "." not in "".join(states)
+
+
+@pytest.mark.parametrize("outliers", [[], [5000.0]])
+def test_value_far_outside_the_sample_is_improbable(outliers):
+    rows = [{"latency": value} for value in [*np.random.default_rng(0).normal(100, 10, 2000).tolist(), *outliers]]
+    estimator = Estimator(learn_network(rows), prior="auto")
+    estimator.add_events(rows)
+    model = estimator.get_model()
+    assert model.get_probability({"latency": 100}) > 0.05
+    assert max(model.get_probability({"latency": value}) for value in (-50, 300, 1_000_000)) < 0.001
 
 
 @given(

@@ -36,7 +36,7 @@ from streambn.tables.read_options import ReadOptions
 @create_columns_option("--exclude", "Ignore these columns.")
 @create_columns_option("--categorical", "Make states of these columns' values, such as zip codes, instead of bins.")
 @click.option("--max-states", default=DEFAULT_MAX_STATES, help="How many of a column's values become states.")
-@click.option("--bins", default=DEFAULT_BINS, help="The maximum number of bins for a numeric column.")
+@click.option("--bins", default=DEFAULT_BINS, help="The number of equal-frequency bins. The tails get further bins.")
 @click.option("--timezone", metavar="NAME", show_default="UTC", help="The time zone of hours, weekdays and months.")
 @click.option(
     "--sample-size",
