@@ -101,12 +101,13 @@ class CpdPosterior:
         return log_probability, variance
 
     def compute_evidence_terms(self, evidence: CellPosteriors) -> EvidenceTerms:
-        """Return what every query on this evidence shares."""
-        derivatives = np.zeros(len(self.cpds))
-        derivatives[evidence.cells] = evidence.posteriors
+        """Return the terms of the evidence that is the union of the disjoint events in the batch `evidence`."""
+        log_probability = float(np.logaddexp.reduce(evidence.log_probabilities))
+        posteriors = evidence.posteriors * np.exp(evidence.log_probabilities - log_probability)
+        derivatives = np.bincount(evidence.cells.ravel(), posteriors.ravel(), len(self.cpds)).astype(np.float64)
         terms = self._weights * (derivatives / self.cpds - self._sum_rows(derivatives))
         covariances = terms / self.cpds - self._sum_rows(terms)
-        return EvidenceTerms(evidence.log_probabilities.item(), float(derivatives @ covariances), covariances)
+        return EvidenceTerms(log_probability, float(derivatives @ covariances), covariances)
 
     def compute_moments(self, joints: CellPosteriors, evidence: EvidenceTerms) -> list[tuple[float, float]]:
         """Return ln P(event | evidence) and its variance for each column of `joints`, which includes the evidence."""

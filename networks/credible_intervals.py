@@ -1,8 +1,9 @@
 """95% credible intervals for queries on CPDs that were estimated from counts. docs/queries.md gives the method."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import TypeAlias
 
 from streambn.errors import LimitError
@@ -10,10 +11,12 @@ from streambn.networks.beta_quantiles import NORMAL_QUANTILE, compute_logit_inte
 from streambn.networks.cpd_posterior import CountStatistics, CpdPosterior, EvidenceTerms
 from streambn.networks.inference.conditions import Conditions
 from streambn.networks.inference.tree_queries import TreeEngine
-from streambn.networks.network import IntArray
+from streambn.networks.network import IntArray, Network
 
 Interval: TypeAlias = tuple[float, float] | tuple[None, None]
 
+# Up to this many states, one pass for all of them is faster than one for the event and one for the evidence.
+_MAX_BATCHED_STATES = 32
 # Smaller probabilities are raised to this one where they set the width of an interval, so that nothing overflows.
 _MIN_PROBABILITY = 1e-290
 # The relative variance of 1 - p is capped, because it is rounding noise where p is almost 1.
@@ -23,7 +26,8 @@ _MAX_COMPLEMENT_VARIANCE = 1e4
 class IntervalEstimator:
     """Gives an answer's interval. There is none without `statistics`, or if its tree is past the inference limit."""
 
-    def __init__(self, trees: TreeEngine) -> None:
+    def __init__(self, network: Network, trees: TreeEngine) -> None:
+        self._state_counts = network.state_counts
         self._trees = trees
 
     def compute_joint_interval(
@@ -45,46 +49,55 @@ class IntervalEstimator:
         """Return the interval of P(event | conditions)."""
         if statistics is None:
             return None, None
-        joint, posterior = conditions.add_event(event), statistics.posterior
-        if joint is None or len(joint.codes) == len(conditions.codes):
+        joint = conditions.add_event(event)
+        if joint is None or not (variables := [variable for variable in event if variable not in conditions.codes]):
             return math.exp(log_probability), math.exp(log_probability)
         with suppress(LimitError):
-            [moments] = self._compute_moments(posterior, joint, None, self._compute_evidence(posterior, conditions))
-            return compute_credible_interval(
-                log_probability, *moments, is_product=len(joint.codes) > len(conditions.codes) + 1
-            )
+            if self._is_batched(variables):
+                moments = self._compute_moments(statistics.posterior, conditions, variables[0])[event[variables[0]]]
+            else:
+                [moments] = self._compute_moments(statistics.posterior, conditions, None, joint)
+            return compute_credible_interval(log_probability, *moments, is_product=len(variables) > 1)
         return None, None
 
-    def iterate_state_intervals(
-        self,
-        statistics: CountStatistics | None,
-        variables: Sequence[int],
-        conditions: Conditions,
-        log_posteriors: list[list[float]],
-    ) -> Iterator[list[Interval]]:
-        """Yield, for each of `variables`, the interval of each state."""
-        evidence = None
-        for variable, log_posterior in zip(variables, log_posteriors, strict=True):
-            intervals: list[Interval] = [(None, None)] * len(log_posterior)
-            if statistics and variable in conditions.codes:
-                intervals = [(probability, probability) for probability in map(math.exp, log_posterior)]
-            elif statistics:
-                with suppress(LimitError):
-                    evidence = evidence or self._compute_evidence(statistics.posterior, conditions)
-                    moments = self._compute_moments(statistics.posterior, conditions, variable, evidence)
-                    intervals = list(map(compute_credible_interval, log_posterior, *zip(*moments, strict=True)))
-            yield intervals
+    def compute_state_intervals(
+        self, statistics: CountStatistics | None, target: int, conditions: Conditions, log_posterior: list[float]
+    ) -> list[Interval]:
+        """Return the interval of each state of `target`."""
+        if statistics and target in conditions.codes:
+            return [(probability, probability) for probability in map(math.exp, log_posterior)]
+        if statistics:
+            with suppress(LimitError):
+                moments = self._compute_moments(statistics.posterior, conditions, target)
+                return list(map(compute_credible_interval, log_posterior, *zip(*moments, strict=True)))
+        return [(None, None)] * len(log_posterior)
 
-    def _compute_evidence(self, posterior: CpdPosterior, conditions: Conditions) -> EvidenceTerms:
-        if not conditions.list_evidence_variables():
-            return EvidenceTerms(0.0, 0.0, None)
-        return posterior.compute_evidence_terms(next(self._trees.iterate_cell_posteriors(posterior.cpds, conditions)))
+    def get_cost(self, variables: Sequence[int], conditions: Conditions, *, is_posterior: bool) -> float:
+        """Return the cost of the intervals of an event or a posterior, as `TreeEngine.get_cost` does."""
+        joint = conditions._replace(codes=conditions.codes | dict.fromkeys(variables, 0))
+        if self._is_batched(variables):
+            return self._trees.get_cost(joint, self._state_counts[variables[0]])
+        if is_posterior:
+            return math.inf
+        return self._trees.get_cost(joint, 1) + (self._trees.get_cost(conditions, 1) if conditions.codes else 0)
+
+    def _is_batched(self, variables: Sequence[int]) -> bool:
+        return len(variables) == 1 and self._state_counts[variables[0]] <= _MAX_BATCHED_STATES
 
     def _compute_moments(
-        self, posterior: CpdPosterior, conditions: Conditions, target: int | None, evidence: EvidenceTerms
+        self, posterior: CpdPosterior, conditions: Conditions, target: int | None, joint: Conditions | None = None
     ) -> list[tuple[float, float]]:
-        chunks = self._trees.iterate_cell_posteriors(posterior.cpds, conditions, target)
-        return [moments for chunk in chunks for moments in posterior.compute_moments(chunk, evidence)]
+        """Return the moments of each state of `target`, or else of the event that `joint` adds to `conditions`."""
+        chunks = self._trees.iterate_cell_posteriors(posterior.cpds, joint or conditions, target)
+        first_chunk = next(chunks)
+        if not conditions.list_evidence_variables():
+            evidence = EvidenceTerms(0.0, 0.0, None)
+        elif target is not None and len(first_chunk.log_probabilities) == self._state_counts[target]:
+            evidence = posterior.compute_evidence_terms(first_chunk)
+        else:
+            evidence_chunk = next(self._trees.iterate_cell_posteriors(posterior.cpds, conditions))
+            evidence = posterior.compute_evidence_terms(evidence_chunk)
+        return [pair for chunk in chain([first_chunk], chunks) for pair in posterior.compute_moments(chunk, evidence)]
 
 
 def compute_credible_interval(

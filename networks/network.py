@@ -9,7 +9,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
@@ -90,11 +90,14 @@ class Network:
         is_selected[list(variables)] = True
         return np.flatnonzero(is_selected.repeat(np.diff(self.cell_offsets)))
 
-    def find_ancestors(self, variables: Iterable[int]) -> set[int]:
-        """Return these variable indices and those of their ancestors. No other CPD affects a query about them."""
+    def find_ancestors(self, variables: Iterable[int], excluded: Container[int] = ()) -> set[int]:
+        """Return these variable indices and those of their ancestors. No other CPD affects a query about them.
+
+        The search neither includes nor passes the variables in `excluded`.
+        """
         ancestors, pending = set[int](), list(variables)
         while pending:
-            if (variable := pending.pop()) not in ancestors:
+            if (variable := pending.pop()) not in ancestors and variable not in excluded:
                 ancestors.add(variable)
                 pending += self.parent_indices[variable]
         return ancestors

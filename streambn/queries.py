@@ -27,7 +27,6 @@ Subject: TypeAlias = Mapping[str, object] | str | list[str] | None
 
 # The trees that an answer may evaluate on an event loop, in the unit of `TreeEngine.get_cost`: about a millisecond.
 _MAX_CHEAP_COST = 2**18
-_MAX_CHEAP_STATES = 32
 _EPSILON_DIGITS = 3
 _NO_CONDITIONS = Conditions({})
 
@@ -98,7 +97,7 @@ class QueryEngine:
         self._network = network
         self.matcher = NameMatcher(network)
         self.solver = QuerySolver(network)
-        self._intervals = IntervalEstimator(self.solver.trees)
+        self._intervals = IntervalEstimator(network, self.solver.trees)
 
     def parse_query(
         self,
@@ -133,20 +132,19 @@ class QueryEngine:
         kind, variables, conditions, _ = query
         if kind == "joint":
             return True
-        if kind not in ("probability", "posterior"):
+        elimination = self.solver.elimination
+        if (
+            kind not in ("probability", "posterior")
+            or not conditions.is_plain()
+            or not elimination.is_cheap_query(variables, conditions.codes)
+            or self._intervals.get_cost(variables, conditions, is_posterior=kind == "posterior") > _MAX_CHEAP_COST
+        ):
             return False
-        if conditions.is_plain() and not self.solver.elimination.is_cheap_query(variables, conditions.codes):
-            return False
-        # The plans for the states of a target are those of any one state.
-        numerator = conditions._replace(codes=conditions.codes | dict.fromkeys(variables, 0))
-        state_count = self._network.state_counts[variables[0]] if kind == "posterior" else 1
-        cost = self.solver.trees.get_cost(numerator, state_count)
-        if conditions.list_evidence_variables():
-            cost += self.solver.trees.get_cost(conditions, 1)
-        if cost > _MAX_CHEAP_COST or state_count > _MAX_CHEAP_STATES:
-            return False
-        # Finding the terms at fault in impossible evidence takes new plans.
-        return self.solver.compute_log_evidence(view.cpds, conditions) > -math.inf
+        try:
+            elimination.compute_log_probability(view.cpds, dict.fromkeys(variables, 0), conditions.codes)
+        except QueryError:
+            return False  # Finding the terms at fault takes new plans.
+        return True
 
     def answer_query(self, query: Query, view: ModelView) -> QueryResult:
         kind, variables, conditions, codes = query
@@ -161,10 +159,10 @@ class QueryEngine:
         if kind == "most_probable":
             return self._answer_most_probable(variables, conditions, view)
         log_posteriors, log_evidence = self.solver.compute_log_marginals(view.cpds, variables, conditions)
-        all_intervals = self._intervals.iterate_state_intervals(view.statistics, variables, conditions, log_posteriors)
         posteriors = {}
-        for variable, log_posterior, intervals in zip(variables, log_posteriors, all_intervals, strict=True):
+        for variable, log_posterior in zip(variables, log_posteriors, strict=True):
             context = self._describe_context([variable], conditions, view, log_evidence)
+            intervals = self._intervals.compute_state_intervals(view.statistics, variable, conditions, log_posterior)
             name = self._network.variables[variable]
             distribution = {
                 state: BoundedProbability(*_compute_bounds(log_probability, context["epsilon"]), *interval)

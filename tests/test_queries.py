@@ -112,9 +112,11 @@ def test_queries_equal_pyagrum(name, tmp_path):
     given[uncertain] = likelihoods
     for variable, distribution in model.get_marginals(given, do).items():
         np.testing.assert_allclose(list(distribution.values()), peer.posterior(variable).toarray(), atol=1e-6)
-    # pyAgrum's most probable explanation fails on some evidence, so it gets none.
-    peer = pyagrum.LazyPropagation(pyagrum.loadBN(str(tmp_path / "network.bif")))
-    assert model.get_most_probable().probability == pytest.approx(2 ** peer.mpeLog2Posterior()[1], rel=1e-4)
+    # pyAgrum's `mpe` fails on most evidence, so the reference is the largest entry of a joint posterior.
+    variables = [variable for variable in model.network.variables if variable not in given | do][:4]
+    peer.addJointTarget(set(variables))
+    expected = peer.jointPosterior(set(variables)).max()
+    assert model.get_most_probable(variables, given, do).probability == pytest.approx(expected, rel=1e-4)
 
 
 def test_no_query_underflows():

@@ -22,14 +22,14 @@ def find_required_cpds(
     >>> find_required_cpds(network, [2], [1]), find_required_cpds(network, [0], [1])
     (([2], []), ([0, 1], [0, 1]))
     """
-    observed = {variable for variable, count in enumerate(network.state_counts) if count == 1}
-    evidence = set(evidence_variables) - observed
-    observed.update(evidence, intervened)
+    constants = {variable for variable, count in enumerate(network.state_counts) if count == 1}.union(intervened)
+    evidence = set(evidence_variables) - constants
+    observed = constants | evidence
     evidence.update(likelihood_variables)
     targets = set(event_variables) - observed
     # For each unobserved variable, the CPDs in which it occurs.
     occurrences = defaultdict(list)
-    for child in find_ancestors(network, targets | evidence, intervened):
+    for child in network.find_ancestors(targets | evidence, constants):
         for member in network.family_indices[child]:
             if member not in observed:
                 occurrences[member].append(child)
@@ -39,16 +39,4 @@ def find_required_cpds(
         for child in occurrences.pop(pending.pop(), ()):
             required.add(child)
             pending += network.family_indices[child]
-    return sorted(required), sorted(required & find_ancestors(network, required & evidence, intervened))
-
-
-def find_ancestors(network: Network, variables: Iterable[int], intervened: Collection[int]) -> set[int]:
-    """Return `variables` and their ancestors. One that is `intervened` or has one state is a constant, and left out."""
-    ancestors: set[int] = set()
-    pending = list(variables)
-    while pending:
-        variable = pending.pop()
-        if variable not in ancestors and variable not in intervened and network.state_counts[variable] > 1:
-            ancestors.add(variable)
-            pending += network.parent_indices[variable]
-    return ancestors
+    return sorted(required), sorted(required & network.find_ancestors(required & evidence, constants))

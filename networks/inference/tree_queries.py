@@ -10,7 +10,6 @@ from streambn.networks.counting.cell_indices import get_cell_indexer
 from streambn.networks.inference.cache import BoundedCache
 from streambn.networks.inference.components import CLIQUE_COST, weigh_tree
 from streambn.networks.inference.conditions import Conditions
-from streambn.networks.inference.dependencies import find_ancestors
 from streambn.networks.inference.junction_tree import Evidence, JunctionTree
 from streambn.networks.network import FloatArray, IntArray, Network
 
@@ -64,6 +63,7 @@ class TreeEngine:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._variables = frozenset(range(network.variable_count))
+        self._constants = {variable for variable, count in enumerate(network.state_counts) if count == 1}
         self._plans: BoundedCache[_Plan | str] = BoundedCache(_MAX_CACHED_COST)
 
     def compute_log_probabilities(
@@ -166,7 +166,7 @@ class TreeEngine:
         if plan := self._plans.get_value(key):
             return plan
         network = self._network
-        children = sorted(find_ancestors(network, key.variables | key.observed, key.intervened))
+        children = sorted(network.find_ancestors(key.variables | key.observed, key.intervened | self._constants))
         hidden = {child for child in children if child not in key.observed}
         observed_children = {child for child in children if hidden.isdisjoint(network.family_indices[child])}
         weight = CLIQUE_COST + 64 * (len(children) + sum(map(len, key)))

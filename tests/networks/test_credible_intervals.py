@@ -97,3 +97,23 @@ def test_support_leaves_out_the_events_skipped_in_the_required_cpds():
     statistics = CountStatistics(network, np.array([5, 5, 4, 1, 1, 4, 250, 250, 250, 250]))
     assert answer_query(statistics, "b", {"a": "0"}, event_count=1000).support_count == pytest.approx(5)
     assert answer_query(statistics, "c", {"b": "0"}, event_count=1000).support_count == pytest.approx(500)
+
+
+def test_variable_with_more_states_than_fit_one_batch():
+    states = [f"s{index}" for index in range(3000)]
+    network = Network({"item": states, "size": ["small", "large"]}, edges=[("item", "size")])
+    statistics = CountStatistics(network, np.array([40] * 3000 + [30, 10] * 3000))
+    distribution = answer_query(statistics, "item", {"size": "large"}).distribution
+    expected = get_interval(answer_query(statistics, {"item": "s0"}, {"size": "large"}))
+    assert expected == pytest.approx(stats.beta.ppf([0.025, 0.975], 10.5, 29_990.5), rel=0.03)
+    np.testing.assert_allclose([get_interval(value) for value in distribution.values()], [expected] * 3000)
+
+
+def test_only_a_planned_query_on_possible_evidence_is_cheap():
+    network = create_binary_network({"a": [], "b": ["a"]})
+    engine, statistics = QueryEngine(network), CountStatistics(network, np.array([5, 5, 5, 0, 5, 0]))
+    view = ModelView(compute_cpds(network, statistics.counts), statistics=statistics)
+    possible, impossible = (engine.parse_query("a", {"b": state}) for state in "01")
+    assert not engine.is_cheap(possible, view)
+    engine.answer_query(possible, view)
+    assert (engine.is_cheap(possible, view), engine.is_cheap(impossible, view)) == (True, False)
