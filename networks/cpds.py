@@ -16,7 +16,7 @@ from streambn.networks.network import FloatArray, IntArray, Network
 
 ROW_SUM_TOLERANCE = 0.02
 # Keeps row totals finite. Counts are 64-bit, so no data could outweigh a larger prior.
-_MAX_PRIOR = 1e18
+MAX_PRIOR = 1e18
 
 _Number = TypeVar("_Number", np.int64, np.float64)
 
@@ -115,8 +115,8 @@ def compute_pseudo_counts(
 
 
 def _validate_weight(weight: object, requirement: str) -> float:
-    if not isinstance(weight, Real) or weight < 0 or not weight <= _MAX_PRIOR:
-        raise ParameterError(f"{requirement} a number from 0 to {_MAX_PRIOR:g}, not {weight!r}.")
+    if not isinstance(weight, Real) or weight < 0 or not weight <= MAX_PRIOR:
+        raise ParameterError(f"{requirement} a number from 0 to {MAX_PRIOR:g}, not {weight!r}.")
     return float(weight)
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from streambn.client import Client as Client
     from streambn.coordinator.dashboard.settings import HttpSettings as HttpSettings
     from streambn.coordinator.service import Coordinator as Coordinator
+    from streambn.count_files import load_counts as load_counts
+    from streambn.count_files import save_counts as save_counts
     from streambn.errors import StreambnError as StreambnError
     from streambn.estimator import Estimator as Estimator
     from streambn.learners.loading import load_classifier as load_classifier
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from streambn.model import load_model as load_model
     from streambn.model import load_network as load_network
     from streambn.network_learning.learning import learn_network as learn_network
+    from streambn.networks.counts import Counts as Counts
     from streambn.networks.network import Network as Network
     from streambn.networks.variable_settings import VariableSettings as VariableSettings
     from streambn.sites.service import Site as Site
@@ -34,6 +37,7 @@ _MODULE_BY_NAME = {
     "Classifier": "learners.model",
     "Client": "client",
     "Coordinator": "coordinator.service",
+    "Counts": "networks.counts",
     "Estimator": "estimator",
     "HttpSettings": "coordinator.dashboard.settings",
     "Model": "model",
@@ -48,8 +52,10 @@ _MODULE_BY_NAME = {
     "backfill_sources": "backfill.service",
     "learn_network": "network_learning.learning",
     "load_classifier": "learners.loading",
+    "load_counts": "count_files",
     "load_model": "model",
     "load_network": "model",
+    "save_counts": "count_files",
     "train_classifier": "learners.training",
 }
 __all__ = list(_MODULE_BY_NAME)

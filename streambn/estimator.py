@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from streambn.events.accumulator import EventAccumulator
-from streambn.model import Model, read_network_source
-from streambn.networks.cpds import compute_cpds, compute_pseudo_counts
+from streambn.model import Model, read_network_source, read_source_counts
+from streambn.networks.counts import Counts
+from streambn.networks.cpds import compute_pseudo_counts
 from streambn.networks.network import Network
 from streambn.tables.read_options import ReadOptions, collect_names
 
@@ -17,7 +18,8 @@ class Estimator:
     """Keeps exact counts of events, and derives a model from them at any time.
 
     Args:
-        network: A `Network`, a `Model`, a bundled network's name, a network file's path or a pgmpy model.
+        network: A `Network`, a `Model`, a bundled network's name, a network file's path or a pgmpy model. A count
+            file's path or `Counts` also gives the initial counts and the default prior, unless `prior_events` is set.
         prior: The pseudo-count of every cell, or "auto" for 1 / J in a variable with J states.
         prior_events: The weight, in events per CPD row, of the CPDs that come with `network`.
         unobserved: The variables that events may lack.
@@ -28,7 +30,7 @@ class Estimator:
 
     def __init__(
         self,
-        network: Network | Model | str | os.PathLike[str],
+        network: Network | Model | Counts | str | os.PathLike[str],
         prior: float | Literal["auto"] = 0,
         *,
         prior_events: float = 0,
@@ -37,13 +39,21 @@ class Estimator:
         encoding: str = "utf-8",
         duplicates: str | None = None,
     ) -> None:
-        self.network, file_cpds = read_network_source(network)
+        initial_counts = read_source_counts(network)
+        self.network, file_cpds = read_network_source(initial_counts or network)
         self._pseudo_counts = compute_pseudo_counts(self.network, prior, prior_events, file_cpds)
         self._accumulator = EventAccumulator(
             self.network, ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
         )
         self._counts = np.zeros(self.network.cell_count, dtype=np.int64)
+        self._imputed_totals = np.zeros(self.network.variable_count, dtype=np.int64)
         self._drained_event_count = 0
+        if initial_counts and not prior_events:
+            self._counts += initial_counts.cell_counts
+            self._imputed_totals += initial_counts.imputed_totals
+            self._drained_event_count = initial_counts.event_count
+            if not prior:
+                self._pseudo_counts = initial_counts.pseudo_counts
 
     @property
     def event_count(self) -> int:
@@ -65,7 +75,13 @@ class Estimator:
         >>> estimator.get_model().get_probability({"coin": "heads"})
         0.75
         """
+        return Model._from_estimate(self.network, self.get_counts().compute_cpds())
+
+    def get_counts(self) -> Counts:
+        """Return the counts of the events added so far, with the prior. `save_counts` writes them to a file."""
         if batch := self._accumulator.drain_batch():
             self._counts += batch.counts
             self._drained_event_count += batch.event_count
-        return Model._from_estimate(self.network, compute_cpds(self.network, self._counts, self._pseudo_counts))
+        return Counts(
+            self.network, self.event_count, self._counts.copy(), self._imputed_totals.copy(), self._pseudo_counts
+        )

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambn.answers import MostProbable
+from streambn.count_files import is_count_file, load_counts
 from streambn.errors import EventError, NetworkError, ParameterError
 from streambn.networks.counting.code_columns import select_chunk_event_count, select_code_dtype
+from streambn.networks.counts import Counts
 from streambn.networks.cpds import get_cpd_rows, validate_cpds
 from streambn.networks.formats.files import read_network_file, write_network_file
 from streambn.networks.inference.conditions import parse_conditions
@@ -272,7 +274,7 @@ class Model:
 
 
 def load_model(source: object) -> Model:
-    """Return the model of a bundled network's name, a network file's path, or a pgmpy `DiscreteBayesianNetwork`.
+    """Return the model of a bundled network's name, a network or count file's path, `Counts`, or a pgmpy model.
 
     >>> round(load_model("asia").get_probability({"smoke": "yes", "lung": "yes"}), 6)
     0.05
@@ -294,11 +296,20 @@ def read_network_source(source: object) -> tuple[Network, FloatArray | None]:
         return source, None
     if isinstance(source, Model):
         return source.network, source.cpds
+    if counts := read_source_counts(source):
+        return counts.network, counts.compute_cpds()
     if isinstance(source, str | os.PathLike):
         return read_network_file(source)
     if any(base.__module__.startswith("pgmpy.") for base in type(source).__mro__):
         return convert_from_pgmpy(source)
     raise ParameterError(f"source must be a network's name, a path or a pgmpy model, not {type(source).__name__}.")
+
+
+def read_source_counts(source: object) -> Counts | None:
+    """Return the counts of `Counts` or of a count file's path, and None for any other source of `load_model`."""
+    if isinstance(source, str | os.PathLike) and is_count_file(source):
+        return load_counts(source)
+    return source if isinstance(source, Counts) else None
 
 
 def _check_tractable(is_intractable: NDArray[np.bool_]) -> None:

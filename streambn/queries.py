@@ -13,6 +13,7 @@ from streambn.answers import Answer, BoundedProbability, MostProbableAnswer, Pos
 from streambn.counters.budgets import Budgets
 from streambn.errors import QueryError
 from streambn.networks.counting.cell_indices import get_cell_indexer
+from streambn.networks.counts import Counts
 from streambn.networks.cpd_posterior import CountStatistics
 from streambn.networks.credible_intervals import IntervalEstimator
 from streambn.networks.inference.conditions import Conditions, parse_conditions
@@ -66,6 +67,10 @@ class ModelView:
             return total
         skipped_totals = self.statistics.compute_skipped_totals(total)
         return total - skipped_totals if skipped_totals.any() else total
+
+
+def create_count_view(counts: Counts) -> ModelView:
+    return ModelView(counts.compute_cpds(), event_count=counts.event_count, statistics=counts.create_statistics())
 
 
 class Query(NamedTuple):

@@ -100,6 +100,7 @@ def select_format(path: str | os.PathLike[str]) -> FileFormat:
     if extension not in _FORMATS_BY_EXTENSION:
         raise NetworkError(
             f"The extension of {path} names no network format. "
-            f"Use one of {', '.join(_FORMATS_BY_EXTENSION)}, optionally followed by .gz."
+            f"Use one of {', '.join(_FORMATS_BY_EXTENSION)}, optionally followed by .gz. "
+            "Only `streambn fit` and `streambn export` write count files (.parquet)."
         )
     return _FORMATS_BY_EXTENSION[extension]

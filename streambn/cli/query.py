@@ -73,14 +73,15 @@ def run_query(network: str | None, exact: bool, as_json: bool, **options: Any) -
 
 
 def _ask_file(network: str, arguments: QueryArguments) -> QueryResult:
-    from streambn.model import load_model
-    from streambn.queries import ModelView, QueryEngine
+    from streambn.model import load_model, read_source_counts
+    from streambn.queries import ModelView, QueryEngine, create_count_view
 
-    model = load_model(network)
+    counts = read_source_counts(network)
+    model = load_model(counts or network)
     engine = QueryEngine(model.network)
     terms = arguments.parse_terms(model.network.variables)
     query = engine.parse_query(*terms, is_most_probable=arguments.is_most_probable)
-    return engine.answer_query(query, ModelView(model.cpds))
+    return engine.answer_query(query, create_count_view(counts) if counts else ModelView(model.cpds))
 
 
 def _print_answers(answers: list[Answer | Posterior], arguments: QueryArguments) -> None:

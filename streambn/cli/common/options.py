@@ -50,6 +50,11 @@ def add_json_option(command: _Command) -> _Command:
     return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")(command)
 
 
+def add_model_output_option(command: _Command) -> _Command:
+    description = "The network file, whose extension picks the format, or a count file (.parquet)."
+    return click.option("--output", "-o", required=True, metavar="FILE", help=description)(command)
+
+
 def add_keys_option(command: _Command) -> _Command:
     return click.option(
         "--keys",

@@ -9,9 +9,10 @@ from streambn.cli.common.options import add_json_option
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
 from streambn.cli.network.learn import run_learn
 from streambn.errors import NetworkError
+from streambn.model import read_network_source
 from streambn.networks.cpds import get_cpd_rows
 from streambn.networks.drawing.svg import draw_svg
-from streambn.networks.formats.files import check_network_output_path, read_network_file, write_network_file
+from streambn.networks.formats.files import check_network_output_path, write_network_file
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.states import NameMatcher
 from streambn.tables.output.files import open_output_file
@@ -34,7 +35,7 @@ run_network.add_command(run_learn)
 @add_json_option
 def show_network(source: str, variable: str | None, svg_path: Path | None, as_json: bool) -> None:
     """Describe NETWORK, or print the CPD of one VARIABLE."""
-    network, cpds = read_network_file(source)
+    network, cpds = read_network_source(source)
     index = None if variable is None else NameMatcher(network).match_variable(variable)
     if svg_path is not None:
         with open_output_file(svg_path, NetworkError) as file:
@@ -65,7 +66,7 @@ def convert_network(source: str, output_argument: str | None, output: str | None
     if len(paths) != 1:
         raise click.UsageError("Give one output file, either with --output or as the second argument.")
     check_network_output_path(paths[0])
-    write_network_file(paths[0], *read_network_file(source))
+    write_network_file(paths[0], *read_network_source(source))
     click.echo(f"Wrote {paths[0]}.")
 
 
