@@ -10,7 +10,8 @@ from msgspec import Struct
 from streambn.errors import EndpointError, ParameterError, quote_text
 from streambn.protocol.endpoints import resolve_endpoint
 from streambn.tables.sources.kafka import parse_topic_url
-from streambn.tables.sources.s3 import S3_SCHEME, validate_object_url
+from streambn.tables.sources.s3 import validate_object_url
+from streambn.tables.sources.s3_client import S3_SCHEME
 from streambn.tables.tracking.offsets import KAFKA_SCHEME
 
 COORDINATOR_NAME = "coordinator"

@@ -21,6 +21,7 @@ from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources import s3
 from streambn.tables.sources.listing import classify_sources, list_event_files, list_event_objects
 from streambn.tables.sources.names import is_event_file, is_hidden_name
+from streambn.tables.sources.s3_client import S3_SCHEME, ObjectStoreError, get_endpoint
 
 # Beyond this, every site keeps the locations with the lowest hashes, so that the samples of a directory intersect.
 MAX_FILE_CLAIMS = 1024
@@ -50,9 +51,12 @@ def create_file_claims(sources: Sequence[str], options: ReadOptions) -> frozense
         if not s3.is_object_url(directory):
             files += list_event_files([directory], options.format)
             continue
-        # The reader reports or retries a failed request.
-        with suppress(s3.ObjectStoreError):
+        try:
             objects |= {info.url: info for info in list_event_objects(directory, options.format)}
+        except ObjectStoreError:
+            # A follower retries the request, and its path claim covers the objects meanwhile.
+            if not options.follow:
+                raise
     content_claims = (_create_content_claim(name, objects.get(name)) for name in _select_sample([*files, *objects]))
     return frozenset([*path_claims, *(claim for claim in content_claims if claim.fingerprint)])
 
@@ -96,7 +100,7 @@ def _create_content_claim(name: str, info: s3.ObjectInfo | None) -> Claim:
     if s3.is_object_url(name):
         location = name
         if (info := info or s3.find_object(name)) and info.size:
-            fingerprint = _hash_text(str(info.size))
+            fingerprint = _hash_text(f"{info.size} {info.entity_tag}")
     else:
         location = f"{socket.gethostname()}:{os.path.realpath(name)}"
         with suppress(OSError), Path(name).open("rb", buffering=0) as file:
@@ -125,8 +129,8 @@ def _create_path_claim(name: str, kind: ClaimKind, options: ReadOptions, *, is_f
     """Local directories are identified by inode, because containers can share both a host name and a path."""
     if s3.is_object_url(name):
         # The same endpoint can be another server on each host.
-        location = f"{socket.gethostname()} {endpoint}" if (endpoint := s3.get_endpoint()) else "S3"
-        components = name.removeprefix(s3.S3_SCHEME).rstrip("/").split("/")
+        location = f"{socket.gethostname()} {endpoint}" if (endpoint := get_endpoint()) else "S3"
+        components = name.removeprefix(S3_SCHEME).rstrip("/").split("/")
         identities = list(accumulate(components, "{}/{}".format))
     else:
         location = f"{socket.gethostname()} {_BOOT_ID_PATH.read_text() if _BOOT_ID_PATH.exists() else ''}".strip()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from streambn.events.batches import CountedBatch
+from streambn.tables.sources.interruption import ReadStoppedError, request_stop
 
 
 async def consume_batches(
@@ -16,10 +17,10 @@ async def consume_batches(
     `stop` must end `batches`. Cancellation sets it and still consumes the remaining batches, because events that
     were taken from a pipe cannot be read again.
     """
-    with ThreadPoolExecutor(1, "streambn-reader") as executor:
+    with ThreadPoolExecutor(1, "streambn-reader", request_stop.set, (stop,)) as executor:
 
         def read_batch() -> asyncio.Future[CountedBatch | None]:
-            return asyncio.wrap_future(executor.submit(next, batches, None))
+            return asyncio.wrap_future(executor.submit(_read_batch, batches))
 
         cancellation = None
         next_batch = read_batch()
@@ -42,3 +43,10 @@ async def consume_batches(
             next_batch.cancel()
     if cancellation:
         raise cancellation
+
+
+def _read_batch(batches: Iterator[CountedBatch]) -> CountedBatch | None:
+    try:
+        return next(batches, None)
+    except ReadStoppedError:
+        return None

@@ -23,12 +23,14 @@ from streambn.sites.event_buffer import EventBuffer
 from streambn.sites.ingestion import consume_batches
 from streambn.sites.runner import RunOptions, SiteRunner
 from streambn.tables.read_options import ReadOptions, collect_names
+from streambn.tables.sources.interruption import request_stop
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_CLOSE_TIMEOUT = 30.0
 
 _MAX_LOGGED_ROWS = 5
+_FINAL_LISTING_TIMEOUT = 3.0
 
 
 class Site:
@@ -235,8 +237,15 @@ class Site:
         """Claim the content that has arrived since the start, because closing releases the followed paths."""
         if not self._followed_paths or self._runner.progress.failure:
             return
+        stop = threading.Event()
+
+        def create_claims() -> frozenset[Claim]:
+            request_stop.set(stop)
+            return create_file_claims(self._followed_paths, self._read_options)
+
+        self._loop.call_later(_FINAL_LISTING_TIMEOUT, stop.set)
         try:
-            claims = await asyncio.to_thread(create_file_claims, self._followed_paths, self._read_options)
+            claims = await asyncio.to_thread(create_claims)
             await self._runner.claim_sources(select_file_claims(claims), needs_answer=False)
         except StreambnError as error:
             logger.warning("The files that were followed stay unclaimed. %s", error)

@@ -19,7 +19,7 @@ from streambn.backfill.task_queue import PendingResult
 from streambn.backfill.tasks import ClusterError
 from streambn.errors import ParameterError
 from streambn.extras import import_extra
-from streambn.tables.sources.files import ReadStoppedError
+from streambn.tables.sources.interruption import ReadStoppedError
 
 logger = logging.getLogger(__name__)
 

@@ -28,7 +28,8 @@ from streambn.tables.file_reader import FileReader
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import Rows
 from streambn.tables.scheduling import read_files, retain_heap
-from streambn.tables.sources.files import FileVersion, ReadStoppedError
+from streambn.tables.sources.files import FileVersion
+from streambn.tables.sources.interruption import ReadStoppedError
 from streambn.tables.sources.listing import list_file_versions
 from streambn.tables.sources.validation import validate_sources
 from streambn.tables.tracking.positions import PositionTable

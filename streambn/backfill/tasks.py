@@ -10,7 +10,8 @@ from streambn.errors import StreambnError
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.rows import RejectedRow
 from streambn.tables.sources import text
-from streambn.tables.sources.files import EventFile, ReadStoppedError
+from streambn.tables.sources.files import EventFile
+from streambn.tables.sources.interruption import ReadStoppedError
 from streambn.tables.tracking.positions import Position
 
 Span: TypeAlias = tuple[int, int]

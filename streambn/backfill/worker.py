@@ -129,9 +129,7 @@ def _count_row_groups(context: EventContext, file: EventFile, part: RowGroups) -
     with file.open_arrow_file() as arrow_file:
         row_groups = range(part.start, part.stop)
         rows = context.read_parquet_rows(arrow_file, file.name, part.skipped_row_count, row_groups)
-        result = _sum_rows(context, rows)
-    file.check_entity_tag()
-    return result
+        return _sum_rows(context, rows)
 
 
 def _measure_rows(rows: list[RejectedRow]) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from streambn.tables.rows import Rows
-from streambn.tables.sources.files import EventFile, FileSource, ReadStoppedError
+from streambn.tables.sources.files import EventFile, FileSource
+from streambn.tables.sources.interruption import ReadStoppedError
 from streambn.tables.text_reader import ReadContext, TextReader
 from streambn.tables.tracking.positions import Cursor, Position, PositionTable
 
@@ -80,7 +81,6 @@ class FileReader:
             for rows in self._context.read_parquet_rows(file, self.file.name, row_count, row_groups):
                 if self.file.stop.is_set():
                     raise ReadStoppedError
-                self.file.check_entity_tag()
                 self.skip_rows(rows.row_count)
                 yield rows
 
@@ -91,7 +91,6 @@ class FileReader:
                 self._cursor.header_size = 0
                 for data in iter(self.source.read_chunk, b""):
                     self._cursor.add_bytes(data)
-                self.file.check_entity_tag()
                 self._record_cursor()
             self._update_position(row_count=self.position.row_count + row_count)
 

@@ -25,8 +25,6 @@ def translate_errors(source: str, error_class: type[SourceError] = SourceError, 
     try:
         yield
     except (EventError, pyarrow.ArrowException, OSError) as error:
-        if s3.is_object_url(source) and "AWS Error" in str(error):
-            raise s3.ObjectStoreError(f"Cannot read {source}: {error}") from None
         raise error_class(f"{source}{problem}: {error}") from None
 
 

@@ -13,12 +13,14 @@ import numpy as np
 from streambn.errors import SourceError
 from streambn.tables.file_reader import FileReader
 from streambn.tables.rows import Rows
-from streambn.tables.sources.files import ReadStoppedError, open_event_file
+from streambn.tables.sources.files import open_event_file
+from streambn.tables.sources.interruption import ReadStoppedError
 from streambn.tables.sources.kafka import Topic
 from streambn.tables.sources.listing import Sources, list_file_versions
 from streambn.tables.sources.names import split_name
 from streambn.tables.sources.pipe import Pipe, wait_for_pipes
 from streambn.tables.sources.s3 import is_object_url
+from streambn.tables.sources.s3_client import InaccessibleObjectError
 from streambn.tables.text_reader import ReadContext, TextReader
 from streambn.tables.topic_reader import TopicReader, check_topic_keys
 from streambn.tables.tracking.following import POLL_SECONDS, FileFollower
@@ -105,11 +107,16 @@ def read_files(
     for name in context.file_names:
         if stop.is_set():
             return
-        with open_event_file(name, context.options.format, stop) as file:
-            if (inode := file.get_version().inode) not in inodes:
-                inodes.add(inode)
-                if reader := tracker.create_reader(file) if tracker else FileReader(context, file):
-                    yield from read_to_end(reader)
+        try:
+            with open_event_file(name, context.options.format, stop) as file:
+                if (inode := file.get_version().inode) not in inodes:
+                    inodes.add(inode)
+                    if reader := tracker.create_reader(file) if tracker else FileReader(context, file):
+                        yield from read_to_end(reader)
+        except InaccessibleObjectError as error:
+            if tracker is None:
+                raise
+            tracker.holds.record_failure(name, error)
 
 
 def _read_in_turns(

@@ -18,19 +18,23 @@ class S3Server:
 
     def __init__(self):
         self.requests = []
+        self.authorizations = []
         self.get_error = lambda request: None
         self._application = create_backend_app("s3")
 
     def __call__(self, environment, start_response):
         request = Request(environment, shallow=True)
         self.requests.append((request.method, request.path))
+        self.authorizations.append(request.headers.get("Authorization", ""))
         application = self._application
+        if (request.method, request.path) == ("POST", "/"):
+            application = create_backend_app("sts")
         if error := self.get_error(request):
             application = Response(f"<Error><Code>{error[1]}</Code><Message>{error[1]}</Message></Error>", error[0])
         return application(environment, start_response)
 
-    def put_object(self, key, content):
-        self.client.put_object(Bucket=BUCKET, Key=key, Body=content)
+    def put_object(self, key, content, **options):
+        self.client.put_object(Bucket=BUCKET, Key=key, Body=content, **options)
         return f"s3://{BUCKET}/{key}"
 
     def list_downloads(self):
@@ -53,7 +57,6 @@ def run_s3_server():
     try:
         with pytest.MonkeyPatch.context() as monkeypatch:
             monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
-            monkeypatch.setattr("pyarrow.fs.resolve_s3_region", lambda bucket: pytest.fail("The region was looked up."))
             s3_server.client = client = boto3.client("s3", endpoint_url=s3_server.endpoint)
             client.create_bucket(Bucket=BUCKET)
             # moto's state belongs to the process.

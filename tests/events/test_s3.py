@@ -1,18 +1,21 @@
+import asyncio
 import bz2
 import gzip
 import io
 import json
 import lzma
 import random
+import threading
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
+import streambn
 from streambn.errors import ParameterError, SourceError
 from streambn.estimator import Estimator
 from streambn.tables import parquet
-from streambn.tables.sources import files, s3, text
+from streambn.tables.sources import files, text
 from streambn.tables.tracking import object_following
 from tests.events.reference import HEADER, NETWORK, BackgroundReader, Store, draw_events, format_rows, wait_until
 from tests.events.s3_server import run_s3_server
@@ -125,7 +128,6 @@ def test_object_that_is_replaced_between_requests_is_not_mixed(server, store, mo
 
 def test_following_downloads_each_object_once_and_survives_errors(server, store, monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(object_following, "_POLL_SECONDS", 0.02)
-    monkeypatch.setattr(object_following, "_MAX_LISTING_TIME_SHARE", 1)
     monkeypatch.setattr(object_following, "_CLOCK_TICK_SECONDS", 0)
     with BackgroundReader(store, "s3://events/east", tmp_path, follow=True) as reader:
         server.put_object("east/b.csv", encode_csv(EVENTS[:300]).rstrip())
@@ -159,7 +161,7 @@ def test_errors_name_the_cause(server, store, url, message):
         store.read_sources(url)
 
 
-@pytest.mark.parametrize("url", ["s3://", "s3:///key", "s3://events//key", "s3://events/../key", "s3://a:b@events/key"])
+@pytest.mark.parametrize("url", ["s3://", "s3:///key", "s3://events/../key", "s3://a:b@events/key"])
 def test_malformed_url_is_refused_without_a_request(server, store, url):
     server.requests.clear()
     with pytest.raises(ParameterError, match="must have the form s3://BUCKET/KEY"):
@@ -173,10 +175,95 @@ def test_other_url_scheme_is_refused(store, url):
         store.read_sources(url)
 
 
-def test_denial_without_credentials_says_so(monkeypatch):
-    monkeypatch.setattr(s3, "_CREDENTIAL_VARIABLES", ())
-    with pytest.raises(SourceError, match="There are no AWS credentials"), s3.translate_errors("s3://events/a.csv"):
-        raise OSError("AWS Error ACCESS_DENIED during ListObjectsV2 operation: Access Denied")
+def test_denial_without_credentials_says_so(server, store, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    server.get_error = lambda request: (403, "AccessDenied")
+    with pytest.raises(SourceError, match="There are no AWS credentials"):
+        store.read_sources("s3://events/a.csv")
+
+
+def test_profile_assumes_its_role(server, store, monkeypatch, tmp_path):
+    url = server.put_object("a.csv", encode_csv(EVENTS))
+    (tmp_path / "config").write_text(
+        "[profile base]\naws_access_key_id = base\naws_secret_access_key = base\n"
+        "[profile reader]\nrole_arn = arn:aws:iam::123456789012:role/reader\nsource_profile = base\n"
+    )
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "reader")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", server.endpoint)
+    server.authorizations.clear()
+    store.read_sources(url).assert_counts(EVENTS)
+    signers = {authorization.partition("Credential=")[2][:4] for authorization in server.authorizations}
+    assert signers == {"base", "ASIA"}
+    assert "Credential=ASIA" in server.authorizations[-1]
+
+
+def test_keys_with_empty_components_are_read(server, store):
+    server.put_object("east/a.csv", encode_csv(EVENTS[:400]))
+    server.put_object("east//a.csv", encode_csv(EVENTS[400:800]))
+    url = server.put_object("east/day//b.parquet", encode_parquet(EVENTS[800:]))
+    store.read_sources(url).assert_counts(EVENTS[800:])
+    store.read_sources("s3://events/east").assert_counts(EVENTS)
+
+
+@pytest.mark.parametrize(("key", "encode"), [("a.csv", encode_csv), ("a.parquet", encode_parquet)])
+def test_archived_object_is_held_until_it_is_restored(server, store, key, encode):
+    server.put_object(key, encode(EVENTS[:400]), StorageClass="GLACIER")
+    server.put_object("b.csv", encode_csv(EVENTS[400:]))
+    with pytest.raises(SourceError, match=f"Held, not counted: s3://events/{key}.* is archived"):
+        store.read_sources("s3://events")
+    store.assert_counts(EVENTS[400:])
+    server.client.restore_object(Bucket="events", Key=key, RestoreRequest={"Days": 1})
+    store.read_sources("s3://events").assert_counts(EVENTS)
+
+
+def test_following_logs_each_failure_once(server, store, monkeypatch, caplog):
+    monkeypatch.setattr(object_following, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(object_following, "_CLOCK_TICK_SECONDS", 0)
+    server.put_object("east/a.csv", encode_csv(EVENTS[:400]), StorageClass="DEEP_ARCHIVE")
+    server.put_object("east/b.csv", encode_csv(EVENTS[400:]))
+    with BackgroundReader(store, "s3://events/east", follow=True) as reader:
+        reader.wait_for_events(800)
+        wait_until(lambda: server.list_downloads().count("east/a.csv") > 2)
+        server.get_error = lambda request: (403, "AccessDenied") if "prefix" in request.args else None
+        request_count = len(server.requests)
+        wait_until(lambda: server.requests[request_count:].count(("GET", "/events")) > 3)
+        server.get_error = lambda request: None
+        server.client.restore_object(Bucket="events", Key="east/a.csv", RestoreRequest={"Days": 1})
+        reader.wait_for_events(1200)
+    assert (caplog.text.count("is archived"), caplog.text.count("is denied")) == (1, 1)
+
+
+def test_server_errors_are_retried(server, store):
+    url = server.put_object("a.parquet", encode_parquet(EVENTS))
+    errors = [None, (503, "SlowDown")] * 3
+    server.get_error = lambda request: errors.pop() if errors and request.method == "GET" else None
+    store.read_sources(url).assert_counts(EVENTS)
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+async def test_site_closes_during_a_hung_request(server, method):
+    url = server.put_object("a.parquet", encode_parquet(EVENTS))
+    is_hung, is_released = threading.Event(), threading.Event()
+
+    def hang_request(request):
+        if request.method == method:
+            is_hung.set()
+            is_released.wait()
+
+    async with streambn.Coordinator(NETWORK, bind="tcp://127.0.0.1:0") as coordinator:
+        server.get_error = hang_request
+        try:
+            async with streambn.Site(coordinator.endpoint, name="east") as site:
+                task = asyncio.create_task(site.read_sources([url]))
+                await asyncio.to_thread(is_hung.wait)
+                request_count = len(server.requests)
+            await task
+        finally:
+            is_released.set()
+        assert len(server.requests) == request_count
+        assert [(site.state, site.event_count) for site in coordinator.get_status().sites] == [("closed", 0)]
 
 
 @pytest.mark.system

@@ -26,6 +26,7 @@ from streambn.networks.states import NameMatcher
 from streambn.tables.output.results import ResultBuilder, check_kept_names
 from streambn.tables.output.writers import check_table_output, write_tables
 from streambn.tables.read_options import FORMATS, ReadOptions
+from streambn.tables.sources.interruption import request_stop
 from streambn.tables.sources.validation import check_sources
 from streambn.tables.values import fold_name
 
@@ -126,6 +127,7 @@ def _generate_tables(
 
 def _stop_on_signal(stop: threading.Event) -> None:
     """Let the first stop signal set `stop`, and a second one interrupt the command."""
+    request_stop.set(stop)
 
     def handle_first_signal(*_: object) -> None:
         for signal_number in STOP_SIGNALS:

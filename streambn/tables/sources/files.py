@@ -3,9 +3,8 @@
 import io
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,16 +13,14 @@ from xxhash import xxh3_64_intdigest
 from streambn.errors import SourceError
 from streambn.tables.sources import s3, text
 from streambn.tables.sources.compression import create_decompressor
+from streambn.tables.sources.interruption import ReadStoppedError
 from streambn.tables.sources.names import split_name
+from streambn.tables.sources.s3_client import ObjectStoreError, send_request
 
 _OVERLAP_SIZE = 4096
 _MIN_REQUEST_SIZE = 2**19
 _MAX_REQUEST_SIZE = 2**24
 _OBJECT_DEVICE = -1
-
-
-class ReadStoppedError(Exception):
-    """The caller asked to stop. Unwinds a long read, and is never shown to the user."""
 
 
 class IncompleteFileError(SourceError):
@@ -34,7 +31,7 @@ class RewrittenFileError(SourceError):
     """Bytes that were already read have been truncated or overwritten."""
 
 
-class ReplacedObjectError(RewrittenFileError, s3.ObjectStoreError):
+class ReplacedObjectError(RewrittenFileError, ObjectStoreError):
     """The opened version of an object can no longer be read."""
 
 
@@ -101,14 +98,11 @@ class EventFile:
 
     @contextmanager
     def open_arrow_file(self) -> Iterator[Any]:
-        """Yield a seekable `pyarrow.NativeFile`. Call `check_entity_tag` before using what was read from it."""
+        """Yield a seekable `pyarrow.NativeFile`."""
         import pyarrow
 
         with pyarrow.OSFile(f"/dev/fd/{self.descriptor}") as file:
             yield file
-
-    def check_entity_tag(self) -> None:
-        """Raise `RewrittenFileError` if an object has been replaced since it was opened. A file has no tag."""
 
     def close(self) -> None:
         os.close(self.descriptor)
@@ -124,11 +118,11 @@ class _ObjectFile(EventFile):
     """One version of an S3 object. It has no `descriptor`."""
 
     def get_version(self) -> FileVersion:
-        return FileVersion.from_object(s3.ObjectInfo(self.path, self._size, self._modification_time_ns))
+        return FileVersion.from_object(self._info)
 
     def read_bytes(self, size: int, offset: int) -> bytes:
         """Read ahead by more the larger `offset` is. The first block is kept, since each reader starts there."""
-        size = min(size, self._size - offset)
+        size = min(size, self._info.size - offset)
         if size <= 0:
             return b""
         for start, block in self._blocks:
@@ -136,38 +130,70 @@ class _ObjectFile(EventFile):
                 return block[offset - start : offset - start + size]
         # The block includes the overlap that `_OffsetReader` compares.
         start = max(0, offset - _OVERLAP_SIZE)
-        end = min(self._size, offset + max(size, _MIN_REQUEST_SIZE, min(4 * offset, _MAX_REQUEST_SIZE)))
-        with s3.translate_errors(self.name):
-            data: bytes = self._arrow_file.read_at(end - start, start)
-        self.check_entity_tag()
-        if len(data) != end - start:
-            raise s3.ObjectStoreError(f"Cannot read {self.name}: received {len(data):,} of {end - start:,} bytes.")
+        end = min(self._info.size, offset + max(size, _MIN_REQUEST_SIZE, min(4 * offset, _MAX_REQUEST_SIZE)))
+        data = self.read_range(start, end)
         self._blocks[1:] = [(start, data)]
         return data[offset - start : offset - start + size]
 
+    def read_range(self, start: int, end: int) -> bytes:
+        """Read with one request. Raise `ReplacedObjectError` if the response is from another version."""
+        key = s3.get_object_key(self.path)
+        try:
+            response = send_request(self.path, "get_object", self.stop, Key=key, Range=f"bytes={start}-{end - 1}")
+            entity_tag, data = response.get("ETag", ""), bytes(response["Body"])
+        except ObjectStoreError as error:
+            if "InvalidRange" not in str(error):
+                raise
+            entity_tag, data = None, b""
+        if entity_tag != self.entity_tag:
+            raise ReplacedObjectError(f"{self.name} was replaced while it was being read.")
+        if len(data) != end - start:
+            raise ObjectStoreError(f"Cannot read {self.name}: received {len(data):,} of {end - start:,} bytes.")
+        return data
+
     @contextmanager
     def open_arrow_file(self) -> Iterator[Any]:
-        try:
-            yield self._arrow_file
-        except SourceError:
-            self.check_entity_tag()  # Bytes of two versions look like a corrupt file.
-            raise
+        import pyarrow
 
-    def check_entity_tag(self) -> None:
-        with s3.open_object(self.path) as file:
-            if file.metadata().get("ETag", b"").decode() != self.entity_tag:
-                raise ReplacedObjectError(f"{self.name} was replaced while it was being read.")
+        reader = _RangeReader(self.read_range, self._info.size)
+        try:
+            yield pyarrow.PythonFile(reader, "r")
+        except SourceError as error:
+            # pyarrow can turn a failed request into an error that looks like a corrupt file.
+            raise reader.error or error from None
 
     def close(self) -> None:
-        self._arrow_file.close()
+        """An object holds no resource between requests."""
 
     def _open_content(self) -> None:
-        self._arrow_file = s3.open_object(self.name)
-        self._size: int = self._arrow_file.size()
+        self._info = s3.get_object(self.path)
         self._blocks: list[tuple[int, bytes]] = []
-        metadata = self._arrow_file.metadata()
-        self.entity_tag = metadata.get("ETag", b"").decode()
-        self._modification_time_ns = int(datetime.fromisoformat(metadata["Last-Modified"].decode()).timestamp()) * 10**9
+        self.entity_tag = self._info.entity_tag
+
+
+class _RangeReader(io.RawIOBase):
+    """A seekable file of `size` bytes. `error` is that of its latest failed read."""
+
+    def __init__(self, read_range: Callable[[int, int], bytes], size: int) -> None:
+        self.error: ObjectStoreError | None = None
+        self._read_range = read_range
+        self._size = size
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def read(self, size: int = -1) -> bytes:
+        start, self._offset = self._offset, self._size if size < 0 else min(self._size, self._offset + size)
+        try:
+            return self._read_range(start, self._offset) if start < self._offset else b""
+        except ObjectStoreError as error:
+            self.error = error
+            raise
 
 
 def open_event_file(name: str, given_format: str | None, stop: threading.Event, path: str = "") -> EventFile:

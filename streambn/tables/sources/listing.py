@@ -13,6 +13,7 @@ from streambn.tables.sources.files import FileVersion, get_file_version
 from streambn.tables.sources.kafka import Topic, parse_topic_url
 from streambn.tables.sources.names import is_event_file, is_hidden_name, parse_log_path
 from streambn.tables.sources.pipe import STANDARD_INPUT
+from streambn.tables.sources.s3_client import S3_SCHEME, InaccessibleObjectError
 from streambn.tables.tracking.offsets import KAFKA_SCHEME
 
 
@@ -56,9 +57,7 @@ def _get_source_status(source: str) -> os.stat_result:
         status = os.fstat(0) if source == STANDARD_INPUT else path.stat()
     except FileNotFoundError:
         if "://" in source:
-            raise SourceError(
-                f"{source} has an unsupported URL scheme. Use {s3.S3_SCHEME} or {KAFKA_SCHEME}."
-            ) from None
+            raise SourceError(f"{source} has an unsupported URL scheme. Use {S3_SCHEME} or {KAFKA_SCHEME}.") from None
         suggestion = format_suggestion(path.name, list_names(path.parent))
         raise SourceError(f"{source} does not exist.{suggestion}") from None
     except OSError as error:
@@ -116,7 +115,7 @@ def list_log_files(log_paths: Collection[str]) -> dict[str, FileVersion]:
     directories = sorted({path.rpartition("/")[0] for path in log_paths})
     versions: dict[str, FileVersion] = {}
     for prefix in filter(s3.is_object_url, directories):
-        with suppress(s3.InaccessibleObjectError):
+        with suppress(InaccessibleObjectError):
             infos = s3.list_objects(prefix, is_recursive=False)
             versions |= {
                 i.url: FileVersion.from_object(i) for i in infos if parse_log_path(i.url).log_path in log_paths

@@ -33,6 +33,17 @@ class HoldList:
     def __init__(self, table: PositionTable) -> None:
         self._table = table
         self._holds: dict[str, _Hold] = {}
+        self._failures: dict[str, str] = {}
+
+    def record_failure(self, path: str, error: SourceError) -> bool:
+        """Hold an object or prefix that cannot be read. Return whether this differs from its previous failure."""
+        previous, self._failures[path] = self._failures.get(path), str(error)
+        self._table.held_paths.add(path)
+        return previous != str(error)
+
+    def clear_failure(self, path: str) -> None:
+        if self._failures.pop(path, None) and path not in self._holds:
+            self._table.held_paths.discard(path)
 
     def record_decision(self, file: EventFile, version: FileVersion, decision: Decision) -> None:
         previous = self._holds.pop(file.path, None)
@@ -74,7 +85,11 @@ class HoldList:
         """Raise `SourceError` if a file is held."""
         if holds := {path: hold for path, hold in self._holds.items() if hold.decision.action is Action.HOLD}:
             self._table.held_paths.update(holds)
-            raise SourceError(_describe_holds(list(holds.values())))
+        messages = [_describe_holds(list(holds.values()))] if holds else []
+        if failures := self._failures:
+            messages += [f"Held, not counted: {_join_names(list(failures))}.", next(iter(failures.values()))]
+        if messages:
+            raise SourceError(" ".join(messages))
 
     def _get_evidence(self, path: str, decision: Decision) -> object:
         """Return what else than the file can release it: a position, or the growth of a file that it extends."""

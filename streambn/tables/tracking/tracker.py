@@ -21,7 +21,8 @@ from streambn.tables.sources.files import (
 )
 from streambn.tables.sources.listing import list_log_files
 from streambn.tables.sources.names import parse_log_path, split_name
-from streambn.tables.sources.s3 import ObjectStoreError, is_object_url
+from streambn.tables.sources.s3 import is_object_url
+from streambn.tables.sources.s3_client import ObjectStoreError
 from streambn.tables.sources.text import TextSource
 from streambn.tables.text_reader import ReadContext
 from streambn.tables.tracking.compaction import CompactionDetector
