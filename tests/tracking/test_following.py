@@ -32,7 +32,7 @@ def wait_for_settling():
 @pytest.mark.parametrize("seed", list_seeds(6))
 def test_random_schedule_counts_every_event_once(tmp_path, store, seed):
     rng = random.Random(seed)
-    log = Log(tmp_path, rng)
+    log = Log(tmp_path, rng, has_ids=seed % 3 < 2)
     source = tmp_path if seed % 2 else log.path
     for _ in range(3):
         with BackgroundReader(store, source, follow=True) as reader:

@@ -168,6 +168,15 @@ def test_reads_per_file_do_not_grow_with_the_file_count(tmp_path, store, monkeyp
     assert len(calls) < 60 * file_count
 
 
+def test_files_that_share_their_beginning_are_not_compared_in_pairs(tmp_path, store, monkeypatch):
+    for index in range(100):
+        write_events(tmp_path / f"{index}.csv", EVENTS[:200] + EVENTS[200 + index :][: 200 - index])
+    read_bytes, calls = os.pread, []
+    monkeypatch.setattr(os, "pread", lambda *arguments: calls.append(arguments) or read_bytes(*arguments))
+    assert store.read_sources(tmp_path).event_count == sum(range(301, 401))
+    assert len(calls) < 60 * 100
+
+
 def test_corrupt_position_is_a_clear_error(tmp_path, store):
     store.positions["/a.csv"] = b"\x01"
     with pytest.raises(StorageError, match="corrupt"):

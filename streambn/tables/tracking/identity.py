@@ -53,7 +53,9 @@ def decide_start(
 
     candidates = [] if own and own.byte_count else _find_related_positions(file, positions)
     if options.duplicates != "count":
-        candidates += _find_similar_positions(file, positions)
+        candidates += positions.find_by_content(
+            file.read_head(positions.max_head_size), lambda: file.whole_content.milestones
+        )
     candidates = sorted((p for p in candidates if p.file_path != file.path), key=lambda p: p.extent, reverse=True)
     file.compute_checksums([p.byte_count + extra for p in candidates for extra in (0, 1)])
     for other in candidates:
@@ -73,12 +75,6 @@ def _find_related_positions(file: FileState, positions: PositionTable) -> list[P
     if log_position and log_position.creation_time_ns < file.version.change_time_ns:
         related.append(log_position)
     return [position for position in related if position and position.byte_count]
-
-
-def _find_similar_positions(file: FileState, positions: PositionTable) -> list[Position]:
-    similar = positions.find_by_head(file.read_head(positions.max_head_size))
-    milestones = file.whole_content.milestones if similar else b""
-    return [p for p in similar if p.milestones.startswith(milestones) or milestones.startswith(p.milestones)]
 
 
 def _measure_overlap(

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import time
+from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +22,9 @@ HEAD_RECORD_SIZE = 4096
 
 _DIGEST_SIZE = 16
 _MILESTONE_HASH_SIZE = 4
+_LAST_SUFFIX = b"\xff" * 16
+
+_quote_path = lru_cache(quote)
 
 
 def create_lineage() -> bytes:
@@ -43,7 +48,7 @@ class Position(msgspec.Struct, array_like=True, eq=False):
         inode: The file's inode number, or 0 if it is unknown.
         modification_time_ns: The file's modification time just before it was last read, or 0 if it is unknown.
         creation_time_ns: When this position was created.
-        milestones: Short hashes of the prefixes whose sizes grow by a quarter each. They outlive the file.
+        milestones: Short hashes of the prefixes whose sizes grow by 1/32 each. They outlive the file.
         is_distinct: A rotation has proved that the file is no copy.
     """
 
@@ -115,7 +120,7 @@ class Cursor:
             self._hash.update(view[:size])
             self.milestones += self._hash.digest()[:_MILESTONE_HASH_SIZE]
             view, self.byte_count = view[size:], self._milestone_size
-            self._milestone_size += self._milestone_size // 4
+            self._milestone_size += self._milestone_size // 32
         self._hash.update(view)
         self.byte_count += len(view)
 
@@ -134,7 +139,7 @@ class Cursor:
 
 
 class PositionTable:
-    """Positions by path, log, inode and head. Records its changes for the caller to store.
+    """Positions by path, log, inode and content. Records its changes for the caller to store.
 
     A position is one object for as long as it belongs to one file, and changes only through `update_position`. Its key
     is its URL-quoted path. A retired position is kept under another key, since its file may appear again.
@@ -146,6 +151,7 @@ class PositionTable:
         self._positions: dict[str, Position] = {}
         self._keys: dict[Position, str] = {}
         self._groups: dict[str | int | bytes, dict[Position, None]] = defaultdict(dict)
+        self._sorted_content_keys: list[bytes] = []
         self._head_sizes: set[int] = set()
         self._furthest_copies: dict[bytes, Position] = {}
         self._changed_keys: set[str] = set()
@@ -172,7 +178,7 @@ class PositionTable:
         return position in self._keys
 
     def get_position(self, path: str) -> Position | None:
-        return self._positions.get(quote(os.fsencode(path)))
+        return self._positions.get(_quote_path(os.fsencode(path)))
 
     def find_by_log(self, log_path: str) -> list[Position]:
         """Return the positions at `log_path` and at its rotated and compressed names."""
@@ -185,10 +191,16 @@ class PositionTable:
     def max_head_size(self) -> int:
         return max(self._head_sizes, default=0)
 
-    def find_by_head(self, head: bytes) -> list[Position]:
-        """Return the positions that share the header and `HEAD_RECORD_SIZE` bytes of records with `head`."""
-        digests = [compute_digest(head[:size]) for size in self._head_sizes if size <= len(head)]
-        return [position for digest in digests for position in self._groups.get(digest, ())]
+    def find_by_content(self, head: bytes, compute_milestones: Callable[[], bytes]) -> list[Position]:
+        """Return the positions that agree with a file in their head, and in the milestones that both have."""
+        keys, sorted_keys = [], self._sorted_content_keys
+        for digest in [compute_digest(head[:size]) for size in self._head_sizes if size <= len(head)]:
+            index = bisect_left(sorted_keys, digest)
+            if index < len(sorted_keys) and sorted_keys[index].startswith(digest):
+                key = digest + compute_milestones()
+                keys += [key[:size] for size in range(len(digest), len(key), _MILESTONE_HASH_SIZE)]
+                keys += sorted_keys[bisect_left(sorted_keys, key) : bisect_left(sorted_keys, key + _LAST_SUFFIX)]
+        return [position for key in keys for position in self._groups.get(key, ())]
 
     def find_further_copy(self, position: Position) -> Position | None:
         """Return the position of a declared copy that has been counted past `position`."""
@@ -224,7 +236,7 @@ class PositionTable:
         return {key: msgspec.msgpack.encode(self._positions[key]) if key in self._positions else b"" for key in keys}
 
     def _insert_position(self, position: Position, key: str = "") -> None:
-        key = key or f"{position.lineage.hex()}:" * position.is_retired + quote(position.path)
+        key = key or f"{position.lineage.hex()}:" * position.is_retired + _quote_path(position.path)
         if previous := self._positions.get(key):
             self._remove_position(previous)
             if previous.byte_count and not previous.is_retired:
@@ -233,6 +245,8 @@ class PositionTable:
         self._positions[key], self._keys[position] = position, key
         self._changed_keys.add(key)
         for group in _list_groups(position):
+            if isinstance(group, bytes) and group not in self._groups:
+                insort(self._sorted_content_keys, group)
             self._groups[group][position] = None
         if not position.is_small:
             self._head_sizes.add(position.head_size)
@@ -245,9 +259,13 @@ class PositionTable:
             self._changed_keys.add(key)
             for group in _list_groups(position):
                 del self._groups[group][position]
+                if not self._groups[group]:
+                    del self._groups[group]
+                    if isinstance(group, bytes):
+                        del self._sorted_content_keys[bisect_left(self._sorted_content_keys, group)]
 
 
 def _list_groups(position: Position) -> list[str | int | bytes]:
     groups: list[str | int | bytes] = [position.inode] if position.inode else []
     groups += [] if position.is_retired else [parse_log_path(position.file_path).log_path]
-    return groups if position.is_small else [*groups, position.head_digest]
+    return groups if position.is_small else [*groups, position.head_digest + position.milestones]
