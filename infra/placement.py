@@ -49,7 +49,7 @@ def select_placement(aws: AwsRegion, settings: Settings) -> Placement:
 def _select_public_subnet(aws: AwsRegion, subnets: list[dict[str, Any]], is_default: bool) -> dict[str, Any]:
     """Return the first of one VPC's subnets in which an instance can install its packages and be reached."""
     filters = [{"Name": "vpc-id", "Values": [subnets[0]["VpcId"]]}]
-    default_routes = {
+    default_routes: dict[str, dict[str, str]] = {
         "main" if association.get("Main") else association.get("SubnetId"): next(
             (route for route in table["Routes"] if route.get("DestinationCidrBlock") == "0.0.0.0/0"), {}
         )

@@ -11,7 +11,7 @@ import os
 import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 from pathlib import Path
 
 from xxhash import xxh32_digest
@@ -61,29 +61,34 @@ def create_file_claims(sources: Sequence[str], options: ReadOptions) -> frozense
     return frozenset([*path_claims, *(claim for claim in content_claims if claim.fingerprint)])
 
 
+def convert_followed_claims(claims: Iterable[Claim], options: ReadOptions) -> frozenset[Claim]:
+    """Return the claims of the content that the followed paths among `claims` have now."""
+    sources = [claim.source for claim in claims if claim.kind is ClaimKind.FOLLOWED]
+    sources = [source for source in sources if s3.is_object_url(source) or Path(source).exists()]
+    return select_file_claims(create_file_claims(sources, options))
+
+
 def select_file_claims(claims: Iterable[Claim]) -> frozenset[Claim]:
     """Return the claims of files' content, without those of paths and partitions."""
     return frozenset(claim for claim in claims if claim.kind is ClaimKind.COUNTED and claim.fingerprint)
 
 
 def merge_claims(claims: frozenset[Claim], new_claims: frozenset[Claim]) -> frozenset[Claim]:
-    """Add `new_claims`. They replace the claims of files that have since grown, and of paths that were read once."""
+    """Add `new_claims`, and drop the claims that they supersede."""
     new_fingerprints = {claim.location: claim.fingerprint for claim in new_claims}
-    merged = new_claims.union(
-        claim
-        for claim in claims
-        if claim.kind is ClaimKind.FOLLOWED
-        or (claim.kind is ClaimKind.COUNTED and not _has_grown(claim, new_fingerprints.get(claim.location)))
-    )
+    followed_sources = {claim.source for claim in new_claims if claim.kind is ClaimKind.FOLLOWED}
+
+    def is_superseded(claim: Claim) -> bool:
+        if claim.kind is ClaimKind.COUNTED:
+            return claim.location in new_fingerprints and new_fingerprints[claim.location].startswith(claim.fingerprint)
+        return claim.kind is ClaimKind.READ or claim.source in followed_sources
+
+    merged = new_claims.union(filterfalse(is_superseded, claims))
     file_claims = select_file_claims(merged)
     sample = heapq.nsmallest(
         MAX_FILE_CLAIMS, file_claims, key=lambda claim: (_hash_text(claim.source), claim not in new_claims)
     )
     return (merged - file_claims).union(sample)
-
-
-def _has_grown(claim: Claim, fingerprint: bytes | None) -> bool:
-    return fingerprint is not None and fingerprint.startswith(claim.fingerprint)
 
 
 def _hash_text(text: str) -> bytes:

@@ -1,5 +1,6 @@
 """One run of a site's state machine on a socket, a clock and a state directory."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -17,16 +18,19 @@ from streambn.events.batches import CountedBatch
 from streambn.protocol.dealer import DealerSocket
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.lifecycle import DeadlineTimer, Progress
-from streambn.protocol.reports import Claim
+from streambn.protocol.reports import Claim, ClaimKind
 from streambn.sites.checkpoint import SiteStore
-from streambn.sites.claims import format_location, merge_claims, select_file_claims
+from streambn.sites.claims import convert_followed_claims, format_location, merge_claims, select_file_claims
 from streambn.sites.state_machine import Checkpoint, Instruction, ResetConnection, SendFrame, SiteStateMachine
+from streambn.tables.read_options import ReadOptions
+from streambn.tables.sources.interruption import request_stop
 from streambn.tables.tracking.offsets import select_partition_keys
 
 logger = logging.getLogger(__name__)
 
 _WAITING_NOTICE_SECONDS = 2.0
 _CLAIM_CONNECT_TIMEOUT = 1.0
+_FINAL_LISTING_TIMEOUT = 3.0
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,28 @@ class SiteRunner:
             raise self._socket.create_timeout_error(self._options.timeout)
         machine.keep_claims()
         if self.store:
-            self.store.stage_claims(select_file_claims(claims))
+            followed_claims = (claim for claim in claims if claim.kind is ClaimKind.FOLLOWED)
+            self.store.stage_claims(select_file_claims(claims).union(followed_claims))
+
+    async def claim_followed_files(self, options: ReadOptions) -> None:
+        """Claim what has arrived at the followed paths, which closing releases. A killed run may have followed them."""
+        claims, stop = self._machine.claims, threading.Event()
+        if self.progress.failure or all(claim.kind is not ClaimKind.FOLLOWED for claim in claims):
+            return
+
+        def create_claims() -> frozenset[Claim]:
+            request_stop.set(stop)
+            return convert_followed_claims(claims, options)
+
+        asyncio.get_running_loop().call_later(_FINAL_LISTING_TIMEOUT, stop.set)
+        try:
+            await self.claim_sources(await asyncio.to_thread(create_claims), needs_answer=False)
+        except (StreambnError, OSError) as error:
+            logger.warning("The files that arrived at the followed paths stay unclaimed. %s", error)
+            return
+        self._machine.keep_claims()
+        if self.store:
+            self.store.stage_claims(select_file_claims(self._machine.claims))
 
     async def close(self, *, has_failed: bool) -> None:
         """Commit, send the final report, and release the socket and the state directory."""

@@ -18,19 +18,17 @@ from streambn.protocol.dealer import DEFAULT_TIMEOUT, validate_duration
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.reports import Claim, validate_name
-from streambn.sites.claims import create_file_claims, select_file_claims
+from streambn.sites.claims import create_file_claims
 from streambn.sites.event_buffer import EventBuffer
 from streambn.sites.ingestion import consume_batches
 from streambn.sites.runner import RunOptions, SiteRunner
 from streambn.tables.read_options import ReadOptions, collect_names
-from streambn.tables.sources.interruption import request_stop
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_CLOSE_TIMEOUT = 30.0
 
 _MAX_LOGGED_ROWS = 5
-_FINAL_LISTING_TIMEOUT = 3.0
 
 
 class Site:
@@ -86,7 +84,6 @@ class Site:
         self._read_options = ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
         self._started_runner: SiteRunner | None = None
         self._is_open = self._has_following_failed = False
-        self._followed_paths: list[str] = []
         self._logged_row_count = 0
         self._reader_lock = asyncio.Lock()
 
@@ -199,7 +196,6 @@ class Site:
         def generate_batches(positions: dict[str, bytes], stop: threading.Event) -> Iterator[CountedBatch]:
             if self._run_options.claims_files:
                 claim_sources(create_file_claims(paths, options), needs_answer=False)
-                self._followed_paths += paths * follow
             yield from count_sources(
                 self.network, paths, options, positions=positions, stop=stop, claim_partitions=claim_partitions
             )
@@ -229,26 +225,9 @@ class Site:
             self._drain_buffer()
             self._is_open = False
         try:
-            await self._claim_followed_files()
+            await self._runner.claim_followed_files(self._read_options)
         finally:
             await self._runner.close(has_failed=self._has_following_failed)
-
-    async def _claim_followed_files(self) -> None:
-        """Claim the content that has arrived since the start, because closing releases the followed paths."""
-        if not self._followed_paths or self._runner.progress.failure:
-            return
-        stop = threading.Event()
-
-        def create_claims() -> frozenset[Claim]:
-            request_stop.set(stop)
-            return create_file_claims(self._followed_paths, self._read_options)
-
-        self._loop.call_later(_FINAL_LISTING_TIMEOUT, stop.set)
-        try:
-            claims = await asyncio.to_thread(create_claims)
-            await self._runner.claim_sources(select_file_claims(claims), needs_answer=False)
-        except StreambnError as error:
-            logger.warning("The files that were followed stay unclaimed. %s", error)
 
     @property
     def _runner(self) -> SiteRunner:

@@ -169,3 +169,18 @@ def test_samples_of_a_large_directory_and_of_a_part_intersect(tmp_path):
     whole, part = (select_file_claims(create_file_claims([str(p)], ReadOptions())) for p in (tmp_path, tmp_path / "7"))
     assert len(whole) == MAX_FILE_CLAIMS
     assert whole & part
+
+
+@pytest.mark.system
+def test_files_of_a_killed_follower_are_claimed_when_its_counts_are_delivered(workspace, coin_coordinator):
+    logs = workspace.directory / "logs"
+    write_events(logs / "a.csv", 5)
+    site = workspace.start("site", "logs", "--name", "live", "--follow")
+    workspace.wait_for_event_count(5)
+    write_events(logs / "b.csv", 50, seed=1)
+    workspace.wait_for_event_count(55)
+    site.kill()
+    site.wait()
+    workspace.run("site", "--name", "live")
+    message = workspace.get_error("site", "logs/b.csv", "--name", "other")
+    assert "continue that site, with --name live and --state-dir set to" in message

@@ -50,7 +50,8 @@ def list_objects(url: str, is_recursive: bool = True) -> list[ObjectInfo]:
     """Return the objects below the prefix `url` that are not hidden, in the order of a directory's files."""
     prefix_url = url.removesuffix("/") + "/"
     prefix = get_object_key(prefix_url)
-    parameters, items = {"Prefix": prefix} | ({} if is_recursive else {"Delimiter": "/"}), {}
+    parameters: dict[str, Any] = {"Prefix": prefix} | ({} if is_recursive else {"Delimiter": "/"})
+    items: dict[tuple[str, ...], dict[str, Any]] = {}
     while True:
         response = send_request(url, "list_objects_v2", **parameters)
         items |= {tuple(item["Key"][len(prefix) :].split("/")): item for item in response.get("Contents", [])}
