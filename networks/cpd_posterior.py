@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streambn.networks.counting.code_columns import enumerate_ranges
 from streambn.networks.cpds import compute_row_totals, get_row_layout
 from streambn.networks.inference.tree_queries import CellPosteriors
 from streambn.networks.network import FloatArray, IntArray, Network
@@ -52,6 +53,10 @@ class CountStatistics:
         if self.is_complete is not None:
             skipped_totals[self.is_complete] = 0
         return np.where(skipped_totals > tolerances, skipped_totals, 0)
+
+    def has_posterior(self) -> bool:
+        """Return whether `posterior`, which takes several passes over all cells, is already computed."""
+        return "posterior" in self.__dict__
 
     @cached_property
     def posterior(self) -> "CpdPosterior":
@@ -104,10 +109,15 @@ class CpdPosterior:
         """Return the terms of the evidence that is the union of the disjoint events in the batch `evidence`."""
         log_probability = float(np.logaddexp.reduce(evidence.log_probabilities))
         posteriors = evidence.posteriors * np.exp(evidence.log_probabilities - log_probability)
-        derivatives = np.bincount(evidence.cells.ravel(), posteriors.ravel(), len(self.cpds)).astype(np.float64)
-        terms = self._weights * (derivatives / self.cpds - self._sum_rows(derivatives))
-        covariances = terms / self.cpds - self._sum_rows(terms)
-        return EvidenceTerms(log_probability, float(derivatives @ covariances), covariances)
+        # Only the rows that the evidence touches have a derivative.
+        rows, layout = np.unique(self._rows[evidence.cells]), get_row_layout(self._network)
+        owners, positions = enumerate_ranges(layout.lengths[rows])
+        cells = layout.starts[rows][owners] + positions
+        derivatives = np.bincount(cells.searchsorted(evidence.cells.ravel()), posteriors.ravel(), len(cells))
+        terms = self._weights[cells] * (derivatives / self.cpds[cells] - np.bincount(owners, derivatives)[owners])
+        covariances = np.zeros(len(self.cpds))
+        covariances[cells] = terms / self.cpds[cells] - np.bincount(owners, terms)[owners]
+        return EvidenceTerms(log_probability, float(derivatives @ covariances[cells]), covariances)
 
     def compute_moments(self, joints: CellPosteriors, evidence: EvidenceTerms) -> list[tuple[float, float]]:
         """Return ln P(event | evidence) and its variance for each column of `joints`, which includes the evidence."""
@@ -122,9 +132,6 @@ class CpdPosterior:
     def _joint_terms(self) -> FloatArray:
         variances = self._weights / self.cpds * (1 / self.cpds - 2) + self._row_weights[self._rows]
         return np.stack([np.log(self.cpds), variances], axis=1)
-
-    def _sum_rows(self, values: FloatArray) -> FloatArray:
-        return compute_row_totals(self._network, values)[self._rows]
 
     def _compute_variances(self, cells: IntArray, posteriors: FloatArray) -> FloatArray:
         """Expand Σ w c², so that only the listed cells are read. Every column has the same cells in one row."""

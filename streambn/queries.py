@@ -28,6 +28,7 @@ Subject: TypeAlias = Mapping[str, object] | str | list[str] | None
 
 # The trees that an answer may evaluate on an event loop, in the unit of `TreeEngine.get_cost`: about a millisecond.
 _MAX_CHEAP_COST = 2**18
+_MAX_CHEAP_CELLS = 2**14
 _EPSILON_DIGITS = 3
 _NO_CONDITIONS = Conditions({})
 
@@ -135,6 +136,8 @@ class QueryEngine:
     def is_cheap(self, query: Query, view: ModelView) -> bool:
         """Return whether the query is known to be fast enough for an event loop."""
         kind, variables, conditions, _ = query
+        if self._network.cell_count > _MAX_CHEAP_CELLS and view.statistics and not view.statistics.has_posterior():
+            return False
         if kind == "joint":
             return True
         elimination = self.solver.elimination

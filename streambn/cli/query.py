@@ -155,7 +155,9 @@ def _list_remarks(answers: Sequence[AnswerContext], *, has_evidence: bool) -> li
     support_count = min(math.inf if other.support_count is None else other.support_count for other in answers)
     if answer.event_count and support_count < _MIN_SUPPORT_COUNT:
         noun = "weighted events" if is_weighted else "events"
-        support = f"About {support_count:.3g} {noun} match the evidence" if has_evidence else f"There are few {noun}"
+        count = f"{support_count:.3g}"
+        matches = f"{noun[:-1]} matches" if count == "1" else f"{noun} match"
+        support = f"About {count} {matches} the evidence" if has_evidence else f"There are few {noun}"
         remarks.append(f"{support}, so this answer may be far from the true probability.")
     if answer.stale_sites:
         remarks.append(f"Recent events may be missing from the stale sites {format_names(answer.stale_sites)}.")

@@ -83,7 +83,8 @@ function listWarnings(answer, supportCount, hasEvidence) {
     warnings.push(`There are no bounds until these sites report again or are removed: ${formatNames(answer.awaited_sites)}.`);
   }
   if (answer.event_count && supportCount < MIN_SUPPORT_COUNT) {
-    const support = hasEvidence ? `About ${formatShort(supportCount)} events match the evidence` : "There are few events";
+    const count = formatShort(supportCount);
+    const support = hasEvidence ? `About ${count} ${count === "1" ? "event matches" : "events match"} the evidence` : "There are few events";
     warnings.push(`${support}, so this answer may be far from the true probability.`);
   }
   if (answer.stale_sites.length) {
