@@ -9,7 +9,7 @@ import pyarrow.compute
 
 from streambn.errors import ParameterError, format_names, format_suggestion, quote_text
 from streambn.network_learning.learning_options import DEFAULT_SAMPLE_SIZE, MAX_STATE_LENGTH, LearnOptions
-from streambn.networks.network import Codes, FloatArray
+from streambn.networks.network import Codes
 from streambn.tables.arrays import create_dictionary_array, create_number_array, create_string_array
 from streambn.tables.column_registry import ColumnRegistry, is_listed
 from streambn.tables.in_memory import factorize_values
@@ -33,29 +33,27 @@ class Sample:
         self._unselected_names: set[str] = set()
         self._generator = np.random.default_rng(options.seed)
         self._batches: list[pa.Table] = []
-        self._keys: list[FloatArray] = []
-        self._kept_count, self._min_key = 0, 0.0
+        self._keys, self._min_key = np.empty(0), 0.0
 
     def add_rows(self, rows: RawRows) -> None:
         """Offer the valid rows. Only those that enter the sample are converted to text."""
         keys = self._generator.random(len(rows.lines))
         self.row_count += len(keys)
-        if len(indices := rows.find_valid_rows()[keys >= self._min_key]):
+        if (keys >= self._min_key).any():
+            all_keys, capacity = np.concatenate([self._keys, keys]), self._get_capacity()
+            self._min_key = np.partition(all_keys, -capacity)[-capacity] if len(all_keys) > capacity else 0.0
+            indices = rows.find_valid_rows()[keys >= self._min_key]
             columns = {name: self._format_values(name, rows.select_column(name, indices)) for name in rows.kept_columns}
             self._batches.append(pa.table(columns | {"": pa.nulls(len(indices))}))
-            self._keys.append(keys[keys >= self._min_key])
-            self._kept_count += len(indices)
-            if 2 * self._kept_count > 3 * self._get_capacity():
+            self._keys = np.concatenate([self._keys, keys[keys >= self._min_key]])
+            if len(self._keys) > 2 * capacity:
                 self.compact_rows()
 
     def compact_rows(self) -> int:
         """Drop the rows that exceed the capacity, and return the number of the others."""
-        keys = np.concatenate(self._keys)
-        if len(keys) > (capacity := self._get_capacity()):
-            self._min_key = np.partition(keys, -capacity)[-capacity]
-        indices = np.flatnonzero(keys >= self._min_key)
+        indices = np.sort(np.argsort(self._keys)[-self._get_capacity() :])
         table = pa.concat_tables(self._batches, promote_options="default").take(create_number_array(indices))
-        self._batches, self._keys, self._kept_count = [table], [keys[indices]], len(indices)
+        self._batches, self._keys = [table], self._keys[indices]
         return len(indices)
 
     def factorize_column(self, name: str) -> tuple[Codes, list[str], Counter[str]]:

@@ -27,7 +27,7 @@ def repeat_string(text: str, count: int) -> pa.Array:
 
 def split_string_buffer(data: bytes, offsets: NDArray[Any], is_valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Return the array of the UTF-8 strings between consecutive `offsets` in `data`."""
-    buffers = [_pack_validity(is_valid), pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    buffers = [_pack_validity(is_valid), pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any, cast
 
@@ -28,8 +28,9 @@ from streambn.tables.in_memory import (
 )
 from streambn.tables.json_lines import JsonParser
 from streambn.tables.read_options import ReadOptions
-from streambn.tables.rows import Indices, RejectedRow, Rows
+from streambn.tables.rows import Indices, ParsedChunk, RejectedRow, Rows
 from streambn.tables.scheduling import read_sources
+from streambn.tables.sources import text
 from streambn.tables.sources.partition_keys import parse_partition
 from streambn.tables.sources.validation import check_sources
 from streambn.tables.text_reader import ReadContext
@@ -41,8 +42,8 @@ logger = logging.getLogger(__name__)
 
 _BATCH_VALUE_COUNT = 2**19
 _BATCH_OBJECT_COUNT = 2**10
-# A call per column and chunk would cost more than the values do.
-_MERGED_CHUNK_COUNT = 8
+# CSV is parsed in so many chunks at once, or the calls for each column would cost more than the values do.
+_CSV_CHUNK_COUNT = 8
 
 
 @dataclass
@@ -56,6 +57,7 @@ class RawRows(Rows):
     def select_column(self, name: str, rows: Indices) -> Any:
         """Return a column's values at the ascending indices `rows`, with numbers in standard notation."""
         values = select_values(self.kept_columns[name], rows)
+        values = values.dictionary_decode() if self.separator else values
         return replace_decimal_commas(values) if self.separator == ";" else values
 
 
@@ -80,14 +82,14 @@ class RawReader(ReadContext):
         with closing(read_sources(self, sources, positions, OffsetTable({}), threading.Event(), skips_copies)) as items:
             chunks = (cast(RawRows, rows) for rows in items if rows and rows.row_count)
             for source, source_chunks in groupby(chunks, lambda rows: rows.source):
-                for rows in _report_rejected_rows(source, _merge_chunks(source_chunks)):
+                for rows in _report_rejected_rows(source, source_chunks):
                     if rows.separator == ";":
                         self._check_periods(rows)
                     yield rows
 
     def _check_periods(self, rows: RawRows) -> None:
         for name in [name for name in rows.kept_columns if name not in self.registry.problems]:
-            number, is_likely = find_grouped_integer(rows.kept_columns[name]) or ("", False)
+            number, is_likely = find_grouped_integer(rows.kept_columns[name].dictionary_decode()) or ("", False)
             if is_likely:
                 self.registry.problems[name] = f"its numbers may have periods between thousands, as in {number}"
             elif number and name not in self._warned_names:
@@ -169,15 +171,20 @@ class RawReader(ReadContext):
 
 
 class _RawCsvParser(CsvParser[RawRows]):
+    def parse_chunk(self, chunk: bytes, first_line: int, is_final: bool) -> ParsedChunk:
+        if not is_final and len(chunk) < _CSV_CHUNK_COUNT * text.CHUNK_SIZE:
+            return ParsedChunk(RawRows(np.empty(0, np.int64), []), 0, 0)
+        return super().parse_chunk(chunk, first_line, is_final)
+
     def convert_lines(self, lines: Lines, first_line: int) -> RawRows:
         plain_lines, header = np.flatnonzero(lines.is_plain), self.header
         # A line that is no row starts with a blank, a column's name or the start of a title.
         title_starts = (split_fields(title, header.separator) or [""] for title in header.titles)
         heading_starts = {"", *self.folded_names, *(fold_name(parse_name(fields[0])) for fields in title_starts)}
         column = next((index for index, name in enumerate(self.folded_names) if name), 0)
-        [cells] = lines.extract_columns(plain_lines, np.array([column]), {})
-        if texts := {text for text in cells.unique().to_pylist() if fold_name(parse_name(text)) in heading_starts}:
-            lines.is_plain[plain_lines[[text in texts for text in cells.to_pylist()]]] = False
+        cells = lines.extract_columns(plain_lines, np.array([column]), {})[0].dictionary_decode()
+        if starts := {cell for cell in cells.unique().to_pylist() if fold_name(parse_name(cell)) in heading_starts}:
+            lines.is_plain[plain_lines[[cell in starts for cell in cells.to_pylist()]]] = False
         return RawRows(np.arange(len(lines.is_plain)) + first_line, [], {}, self.source, header.separator)
 
     def count_known_values(self, values: list[str]) -> int:
@@ -196,21 +203,6 @@ class _RawJsonParser(JsonParser):
     def drain_rows(self, lines: Indices, rejected_rows: list[RejectedRow]) -> RawRows:
         columns, self._objects = transpose_objects(self._objects.items()), {}
         return self._reader.create_rows(Rows(lines, rejected_rows), self.source, columns, has_optional_columns=True)
-
-
-def _merge_chunks(chunks: Iterable[RawRows]) -> Iterator[RawRows]:
-    import pyarrow
-
-    for separator, run in groupby(chunks, lambda rows: rows.separator):
-        while group := list(islice(run, _MERGED_CHUNK_COUNT if separator else 1)):
-            names = group[0].kept_columns if len(group) > 1 else ()
-            merged_columns = {name: pyarrow.concat_arrays([r.kept_columns[name] for r in group]) for name in names}
-            yield replace(
-                group[0],
-                lines=np.concatenate([rows.lines for rows in group]),
-                rejected_rows=[row for rows in group for row in rows.rejected_rows],
-                kept_columns=merged_columns or group[0].kept_columns,
-            )
 
 
 def _report_rejected_rows(source: str, chunks: Iterable[RawRows]) -> Iterator[RawRows]:

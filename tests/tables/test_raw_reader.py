@@ -31,7 +31,7 @@ def read_text(content, chunk_size=text.CHUNK_SIZE):
     notes=st.lists(st.text('ab ,;\t|"\n\\é', max_size=8), max_size=12),
     delimiter=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    chunk_size=st.sampled_from([7, 10_000]),
+    chunk_size=st.sampled_from([1, 10_000]),
 )
 @settings(max_examples=80)
 def test_reads_what_the_csv_module_writes(notes, delimiter, quoting, chunk_size):
@@ -59,4 +59,4 @@ def test_irregular_lines_are_found_at_any_index_in_a_chunk(index, lines, expecte
     rows = [["x", str(number % 9)] for number in range(500)]
     all_lines = ["Report", "name,size", *map(",".join, rows[:index]), *lines, *map(",".join, rows[index:]), ""]
     rows[index:index] = expected_rows
-    assert read_text("\n".join(all_lines), 272) == (rows, list(range(index + 3, index + 3 + rejected_count)))
+    assert read_text("\n".join(all_lines), 34) == (rows, list(range(index + 3, index + 3 + rejected_count)))

@@ -158,7 +158,9 @@ def concatenate_columns(parts: Sequence[TableColumn]) -> TableColumn:
     index_parts = []
     for part in (part.factorize() for part in parts):
         translation = [indices_by_token.setdefault(token, len(indices_by_token)) for token in part.tokens]
-        index_parts.append(np.array([*translation, -1], np.int32).take(part.indices))
+        index_parts.append(
+            np.array([*translation, -1], np.min_scalar_type(-len(indices_by_token) - 1)).take(part.indices)
+        )
     has_string_type = any(isinstance(part, TextColumn) and part.has_string_type for part in parts)
     return TextColumn(np.concatenate(index_parts), list(indices_by_token), has_string_type)
 

@@ -54,7 +54,7 @@ class Lines:
         return self._delimiters.take(indices), self._delimiters[1:].take(indices)
 
     def extract_columns(self, lines: Indices, columns: Indices, records: Mapping[int, list[str]]) -> list[Any]:
-        """Return an Arrow string array for each of the ascending `columns`.
+        """Return an Arrow dictionary array for each of the ascending `columns`. Its dictionary has unused text too.
 
         `records` has the values of each of `lines` that is not plain. An empty list gives nulls.
         """
@@ -62,7 +62,8 @@ class Lines:
 
         from streambn.tables.arrays import create_number_array, create_string_array, split_string_buffer
 
-        is_plain = ~np.isin(lines, list(records))
+        is_plain = np.ones(len(lines), np.bool_)
+        is_plain[lines.searchsorted(list(records))] = False
         delimiters, stops = self.locate_cells(lines[is_plain], columns)
         starts = delimiters + 1
         if _QUOTE in self.data:
@@ -74,20 +75,20 @@ class Lines:
                 return self.extract_columns(lines, columns, {**records, **more_records})
             starts, stops = starts + is_quoted, stops - is_quoted
         # Every second string lies between two cells.
-        offsets = np.full(2 * starts.size + 1, len(self.data), np.int32)
-        offsets[:-1:2], offsets[1::2] = starts.ravel(), stops.ravel()
+        offsets = np.empty(2 * starts.size + 1, np.int32)
+        offsets[:-1:2], offsets[1::2], offsets[-1] = starts.ravel(), stops.ravel(), len(self.data)
         texts = split_string_buffer(self.data, offsets)
         if _QUOTE in self.data and b'""' in self.data:
             texts = pyarrow.compute.replace_substring(texts, '""', '"')
-        indices = np.empty((len(columns), len(lines)), np.int32)
-        indices[:, :] = 2 * len(columns) * (is_plain.cumsum() - 1).astype(np.int32)
-        indices += 2 * np.arange(len(columns), dtype=np.int32)[:, np.newaxis]
+        # All columns share one array of indices, and no text is copied until it is used.
+        rows = is_plain.cumsum() - 1
         if records:
-            cells = [fields[c] if fields else None for c in columns.tolist() for _, fields in sorted(records.items())]
-            indices[:, ~is_plain] = len(texts) + np.arange(len(cells)).reshape(len(columns), -1)
-            texts = pyarrow.concat_arrays([texts, create_string_array(cells)])
-        texts = texts.take(create_number_array(indices.ravel()))
-        return [texts.slice(index * len(lines), len(lines)) for index in range(len(columns))]
+            rows[~is_plain] = len(starts) + np.arange(len(records))
+            cells = [fields[c] if fields else None for _, fields in sorted(records.items()) for c in columns.tolist()]
+            texts = pyarrow.concat_arrays([texts, create_string_array([text for c in cells for text in (c, "")])])
+        indices = create_number_array((2 * len(columns) * rows).astype(np.int32))
+        dictionaries = (texts[2 * index :] for index in range(len(columns)))
+        return [pyarrow.DictionaryArray.from_arrays(indices, dictionary, safe=False) for dictionary in dictionaries]
 
     def _split_line(self, line: int) -> list[str]:
         return list(map(unquote_field, split_fields(self.get_text(line, line + 1), self._separator) or []))

@@ -112,7 +112,8 @@ class CsvParser(ABC, Generic[_Rows]):
             from streambn.tables.arrays import repeat_string
 
             rows.kept_columns |= {
-                name: repeat_string(text, rows.row_count) for name, text in self._kept_constants.items()
+                name: repeat_string(text, rows.row_count).dictionary_encode()
+                for name, text in self._kept_constants.items()
             }
         return ParsedChunk(rows, lines.line_breaks.item(line_count), line_count)
 
