@@ -5,6 +5,7 @@ from benchmarks.reproduce.report import Report, format_event_count
 from streambn.counters.allocations import DEFAULT_DELTA
 
 _TRIAL_COUNTS = {"asia": 300, WORST_CASE: 300, "alarm": 100}
+_WORST_CASE_PATTERNS = ("uniform", "swapped")
 _EVENT_COUNTS = (1_000, 3_000, 10_000, 30_000)
 
 
@@ -12,7 +13,7 @@ def report_accuracy(report: Report) -> None:
     failure_rates = []
     rows: list[list[str | int]] = []
     for name, trial_count in _TRIAL_COUNTS.items():
-        for pattern in PATTERNS:
+        for pattern in _WORST_CASE_PATTERNS if name == WORST_CASE else PATTERNS:
             summaries = measure_accuracy(name, pattern, _EVENT_COUNTS, trial_count)
             failure_count = max(summary.worst_query_failure_count for summary in summaries)
             failure_rates.append(failure_count / trial_count)
