@@ -19,7 +19,7 @@ from streambn.networks.network import IntArray
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE_NAME = "state.sqlite"
 # SQLite takes a corrupt frame of its write-ahead log for an interrupted write, and silently drops all commits from
 # there on. This file repeats the database's commit count, so that such a loss is detected.
@@ -87,6 +87,10 @@ class StateDirectory:
     def commit_changes(self, changes: Iterable[Change]) -> None:
         """Apply all changes durably, or none of them."""
         with self.translate_errors("write to"):
+            if self._is_outdated:
+                # An earlier release must refuse the directory instead of misreading the new entries.
+                self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                self._is_outdated = False
             self._write_changes(chain(changes, [("storage", "commit_count", self._commit_count + 1)]))
             self._commit_count += 1
             # This follows the commit and needs no fsync, because a count that lags is never taken for corruption.
@@ -170,6 +174,7 @@ class StateDirectory:
                 f"{self.path} is not the state directory of a {self._kind}. Choose another `state_dir=`."
             )
         [version] = self._connection.execute("PRAGMA user_version").fetchone()
+        self._is_outdated = version < FORMAT_VERSION
         if version > FORMAT_VERSION:
             raise StorageError(
                 f"The state directory {self.path} has format version {version}, and this release reads version "

@@ -54,5 +54,5 @@ def test_network_is_learned_from_a_prefix(s3_server):
 
 
 def test_corrupt_object_is_named(s3_server):
-    with pytest.raises(SourceError, match=r"s3://events/bad\.parquet as Parquet"):
+    with pytest.raises(SourceError, match=r"s3://events/bad\.parquet is not a complete Parquet"):
         learn_network(s3_server.put_object("bad.parquet", b"a,b\n1,2\n"))
