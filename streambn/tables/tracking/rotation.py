@@ -121,7 +121,9 @@ class _Matcher:
         for position in unmatched:
             time_ns = position.modification_time_ns
             self.match_first(position, (f for f in list_targets(position) if f.version.modification_time_ns == time_ns))
-        for position in unmatched:
+        # Any file continues a position that covers nothing, so those come last.
+        unmatched.sort(key=lambda position: not position.byte_count)
+        for position in (position for position in unmatched if position.byte_count):
             # Compression gives a file another inode, and a log keeps its own when it is copied and truncated.
             compression = parse_log_path(position.file_path).compression
             renamed = (
@@ -148,12 +150,13 @@ class _Matcher:
             return {}
         matched = [file for file in members if file.path in self.owners and file.name.rotation]
         rotations = {file.name.rotation for file in matched}
-        latest_time = max((file.version.modification_time_ns for file in matched), default=0)
         missed = {}
         for file in members:
             if file.name.rotation and file.name.rotation not in rotations and _is_modified_since(file, position):
                 # Some programs number upwards. Compression may renew the time of an old file, but renaming does not.
-                is_later = not file.name.compression and file.version.modification_time_ns > latest_time
+                is_later = (
+                    not file.name.compression and file.version.modification_time_ns > position.modification_time_ns
+                )
                 is_newer = not matched or file.name.order > matched[-1].name.order or is_later
                 if is_newer and (position.byte_count or not self._is_backup(file, position)):
                     rotations.add(file.name.rotation)
