@@ -153,10 +153,8 @@ class _Matcher:
         missed = {}
         for file in members:
             if file.name.rotation and file.name.rotation not in rotations and _is_modified_since(file, position):
-                # Some programs number upwards. Compression may renew the time of an old file, but renaming does not.
-                is_later = (
-                    not file.name.compression and file.version.modification_time_ns > position.modification_time_ns
-                )
+                # The time decides, since some programs number upwards. Within one clock tick, the name does.
+                is_later = file.version.modification_time_ns > position.modification_time_ns
                 is_newer = not matched or file.name.order > matched[-1].name.order or is_later
                 if is_newer and (position.byte_count or not self._is_backup(file, position)):
                     rotations.add(file.name.rotation)
