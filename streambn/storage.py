@@ -174,7 +174,7 @@ class StateDirectory:
                 f"{self.path} is not the state directory of a {self._kind}. Choose another `state_dir=`."
             )
         [version] = self._connection.execute("PRAGMA user_version").fetchone()
-        self._is_outdated = version < FORMAT_VERSION
+        self._is_outdated: bool = version < FORMAT_VERSION
         if version > FORMAT_VERSION:
             raise StorageError(
                 f"The state directory {self.path} has format version {version}, and this release reads version "
