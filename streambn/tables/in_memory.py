@@ -12,6 +12,7 @@ from streambn.errors import EventError, quote_text
 from streambn.tables.values import NULL_TEXTS, fold_name, format_token
 
 _MAX_DEPTH = 32
+_TYPES_BY_VIEW_TYPE = {"string_view": "large_string", "binary_view": "large_binary"}
 
 
 def is_pandas(value: object, type_name: str) -> bool:
@@ -73,6 +74,10 @@ def select_values(values: Any, rows: NDArray[np.int64]) -> Any:
     if is_arrow_array(values):
         from streambn.tables.arrays import create_number_array
 
+        # `take` does not support the view types, which Polars exports. A nested column has no usable value.
+        if has_collections(values):
+            return [None] * len(rows)
+        values = values.cast(_TYPES_BY_VIEW_TYPE.get(str(values.type), values.type))
         return values.take(create_number_array(rows))
     return [values[row] for row in rows.tolist()] if isinstance(values, list) else values.take(rows)
 

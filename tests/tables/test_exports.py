@@ -117,7 +117,7 @@ def test_decimal_commas_are_numbers_in_every_command(tmp_path):
     path.write_text("kind;size\n" + "".join(f"{'ab'[index % 2]};{index},5\n" for index in range(100)))
     estimator = Estimator(learn_network(path, bins=2))
     estimator.add_events(path)
-    assert estimator.get_model().get_probability({"size": "(-inf,50)"}) == 0.5
+    assert estimator.get_model().get_probability({"size": "[0,50)"}) == 0.5
     assert train_classifier("naive-bayes", path, "kind").schema.columns[0].mean == 50
 
 
