@@ -123,10 +123,10 @@ class ColumnMatcher:
             column = None if name == own_name else index.find_column(name, "The setting column =", self._exact_names)
             if column is None:
                 column = index.find_column(own_name, "Variable", self._exact_names)
-                if column is not None and (rival := names_by_column.setdefault(column, own_name)) != own_name:
+                if column is not None and (other_name := names_by_column.setdefault(column, own_name)) != own_name:
                     raise EventError(
                         f"Variable name {quote_text(str(index.names[column]))} is ambiguous: "
-                        f"it matches {format_names([rival, own_name])}."
+                        f"it matches {format_names([other_name, own_name])}."
                     )
             if column is not None:
                 columns[variable] = column

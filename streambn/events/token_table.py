@@ -70,7 +70,7 @@ class TokenTable:
         codes = self._find_codes(words, variables, delimiters, sizes).astype(self._dtype)
         misses = np.flatnonzero(codes == INVALID_CODE)
         is_invalid_row = np.zeros(len(codes), dtype=np.bool_)
-        # The keys that a sample of the misses adds to the table usually settle most of the others.
+        # The keys that a sample of the misses adds to the table usually match most of the others.
         group_size = _FIRST_MISS_GROUP_SIZE
         while len(misses):
             sample = slice(None, None, len(misses) // group_size | 1)

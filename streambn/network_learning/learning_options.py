@@ -33,10 +33,7 @@ class LearnOptions:
             value = getattr(self, name)
             is_valid = isinstance(value, Integral) and int(value) >= minimum
             if not is_valid and (name, value) != ("sample_size", None):
-                raise ParameterError(
-                    f"--{name.replace('_', '-')} (in Python, `{name}`) must be an integer of at least {minimum}, "
-                    f"not {value!r}."
-                )
+                raise ParameterError(f"`{name}=` must be an integer of at least {minimum}, not {value!r}.")
         try:
             validate_settings("time features", (), VariableSettings(extract="hour", timezone=self.timezone))
         except NetworkError as error:

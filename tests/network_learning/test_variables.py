@@ -185,8 +185,8 @@ def test_unreadable_column_is_always_left_out(values, reason):
     [
         ({"target": "con"}, "no column 'con'. Did you mean 'coin'"),
         ({"exclude": ["z"]}, "no column 'z'. The columns are 'x', 'coin'"),
-        ({"bins": 1}, "--bins .* at least 2"),
-        ({"sample_size": 1.5}, "--sample-size"),
+        ({"bins": 1}, "`bins=` .* at least 2"),
+        ({"sample_size": 1.5}, "`sample_size=`"),
         ({"timezone": "Mars"}, "must name a time zone"),
         ({"output": "network.bif"}, "must end in .toml"),
     ],

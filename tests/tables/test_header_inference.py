@@ -66,13 +66,13 @@ def test_unnamed_column_is_reported(header, expected_variables, unnamed_position
 
 
 @pytest.mark.parametrize(
-    ("text", "doubt"),
+    ("text", "ambiguity"),
     [(ROWS, "looks like a row"), ("Sales;by;region\n" + HEADER + ROWS, "line 2 also looks like one")],
     ids=["no header", "two headers"],
 )
-def test_doubtful_header_is_reported(text, doubt, learn_variables, caplog):
+def test_ambiguous_header_is_reported(text, ambiguity, learn_variables, caplog):
     learn_variables(text)
-    assert f"line 1: {text.splitlines()[0]!r} is taken as the header, but {doubt}." in caplog.text
+    assert f"line 1: {text.splitlines()[0]!r} is taken as the header, but {ambiguity}." in caplog.text
 
 
 def test_row_with_a_trailing_separator_is_not_the_header(learn_variables):
