@@ -35,6 +35,7 @@ MAX_PEER_VALUES = 4_000_000
 MAX_ROW_BY_ROW_COUNT = 200
 LARGE_VALUE_COUNT = 37_000_000
 POSTERIOR_SHAPE_COUNT = 9
+MAX_PEER_EM_CELLS = 20_000
 INCOMPLETE_VALUE_COUNT = 400_000
 INCOMPLETE_PEER_VALUE_COUNT = 4000
 
@@ -204,7 +205,8 @@ class Workload:
         yield self.compare_posteriors()
         yield self.compare_marginals()
         yield self.compare_incomplete_scoring()
-        yield self.compare_em_iteration()
+        if self.network.cell_count <= MAX_PEER_EM_CELLS:
+            yield self.compare_em_iteration()
 
     def compare_loading(self) -> Comparison:
         from pgmpy.readwrite import BIFReader

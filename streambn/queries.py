@@ -1,7 +1,7 @@
 """Answers to queries, with their bounds. A coordinator and `query --network` share this code."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context
 from functools import cached_property, lru_cache
@@ -16,6 +16,7 @@ from streambn.networks.counting.cell_indices import get_cell_indexer
 from streambn.networks.counts import Counts
 from streambn.networks.cpd_posterior import CountStatistics
 from streambn.networks.credible_intervals import IntervalEstimator
+from streambn.networks.inference.cache import BoundedCache
 from streambn.networks.inference.conditions import Conditions, parse_conditions
 from streambn.networks.inference.dependencies import find_required_cpds
 from streambn.networks.inference.elimination import sum_logs
@@ -29,6 +30,7 @@ Subject: TypeAlias = Mapping[str, object] | str | list[str] | None
 # The trees that an answer may evaluate on an event loop, in the unit of `TreeEngine.get_cost`: about a millisecond.
 _MAX_CHEAP_COST = 2**18
 _MAX_CHEAP_CELLS = 2**14
+_MAX_CACHED_VALUES = 2**15
 _EPSILON_DIGITS = 3
 _NO_CONDITIONS = Conditions({})
 
@@ -61,6 +63,11 @@ class ModelView:
         return _compute_guarantee(self.budgets, self.epsilon, _create_shape(event_variables, conditions))
 
     @cached_property
+    def results(self) -> BoundedCache[QueryResult]:
+        """Recent results by `Query.get_key`, since their intervals cost far more than their probabilities."""
+        return BoundedCache(_MAX_CACHED_VALUES)
+
+    @cached_property
     def counted_totals(self) -> FloatArray | float | None:
         """For each variable, the weight of the events that were not skipped. One number if none were."""
         total = self.event_count if self.weighted_event_count is None else self.weighted_event_count
@@ -81,6 +88,12 @@ class Query(NamedTuple):
     variables: Sequence[int]
     conditions: Conditions
     codes: Sequence[int] = ()
+
+    def get_key(self) -> Hashable:
+        """Return a key for `ModelView.results`, or None for a kind of query that is not cached."""
+        if self.kind not in ("probability", "posterior") or not self.conditions.is_plain():
+            return None
+        return tuple(self.variables), tuple(self.codes), tuple(self.conditions.codes.items())
 
     def list_variables(self) -> list[int]:
         """Return every variable that the query names. It reads only their CPDs and those of their ancestors."""
@@ -138,7 +151,7 @@ class QueryEngine:
         kind, variables, conditions, _ = query
         if self._network.cell_count > _MAX_CHEAP_CELLS and view.statistics and not view.statistics.has_posterior():
             return False
-        if kind == "joint":
+        if kind == "joint" or view.results.get_value(query.get_key()):
             return True
         elimination = self.solver.elimination
         if (
@@ -155,6 +168,21 @@ class QueryEngine:
         return True
 
     def answer_query(self, query: Query, view: ModelView) -> QueryResult:
+        """Return the result, which callers must not change."""
+        if (key := query.get_key()) is None:
+            return self._compute_result(query, view)
+        if (result := view.results.get_value(key)) is None:
+            result = self._compute_result(query, view)
+            state_count = len(result.distribution) if isinstance(result, Posterior) else 1
+            view.results.put_value(key, result, state_count + len(query.list_variables()))
+        return result
+
+    def decode_assignment(self, codes: Mapping[int, int]) -> dict[str, str]:
+        """Convert {variable index: state code} to {variable: state}."""
+        names, states = self._network.variables, self._network.states
+        return {names[variable]: states[names[variable]][code] for variable, code in codes.items()}
+
+    def _compute_result(self, query: Query, view: ModelView) -> QueryResult:
         kind, variables, conditions, codes = query
         if kind == "joint":
             return self._answer_joint(codes, conditions, view)
@@ -180,11 +208,6 @@ class QueryEngine:
             }
             posteriors[name] = Posterior(name, distribution, **context)
         return posteriors if kind == "marginals" else posteriors[name]
-
-    def decode_assignment(self, codes: Mapping[int, int]) -> dict[str, str]:
-        """Convert {variable index: state code} to {variable: state}."""
-        names, states = self._network.variables, self._network.states
-        return {names[variable]: states[names[variable]][code] for variable, code in codes.items()}
 
     def _answer_joint(self, codes: Sequence[int], conditions: Conditions, view: ModelView) -> Answer:
         cells = get_cell_indexer(self._network).compute_event_indices(codes)

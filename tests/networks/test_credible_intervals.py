@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 
@@ -116,4 +117,13 @@ def test_only_a_planned_query_on_possible_evidence_is_cheap():
     possible, impossible = (engine.parse_query("a", {"b": state}) for state in "01")
     assert not engine.is_cheap(possible, view)
     engine.answer_query(possible, view)
-    assert (engine.is_cheap(possible, view), engine.is_cheap(impossible, view)) == (True, False)
+    assert not engine.is_cheap(impossible, view)
+    assert engine.is_cheap(possible, dataclasses.replace(view))
+
+
+def test_repeated_query_is_answered_from_its_own_view():
+    engine, view = QueryEngine(COIN), ModelView(np.array([0.25, 0.75]))
+    query, same_query = (engine.parse_query(name, {}) for name in ("coin", "COIN"))
+    assert engine.answer_query(query, view) is engine.answer_query(same_query, view)
+    new_view = dataclasses.replace(view, cpds=np.array([0.5, 0.5]))
+    assert engine.answer_query(query, new_view).distribution["heads"].probability == 0.5
