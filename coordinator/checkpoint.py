@@ -10,11 +10,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 from msgspec import Struct
 
-from streambn.coordinator.half_life import format_duration
-from streambn.coordinator.instructions import Commit, CommitRecord, CommitRemoval
+from streambn.answers import HistoryRecord
+from streambn.coordinator.history.settings import HistorySettings, parse_history_settings
+from streambn.coordinator.history.store import HistoryStore
+from streambn.coordinator.instructions import Commit, CommitHistoryRecord, CommitRecord, CommitRemoval
+from streambn.coordinator.memory_directory import MemoryDirectory
 from streambn.coordinator.records import SiteRecord, Tick
 from streambn.counters.decay import TICKS_PER_HALF_LIFE
+from streambn.counters.readings import Reading
 from streambn.counters.shares import Share, WeightedCounts
+from streambn.durations import format_duration
 from streambn.errors import StorageError
 from streambn.networks.network import Network
 from streambn.protocol.reports import Claim
@@ -62,23 +67,54 @@ def _unpack_weighted_counts(stored: _StoredWeightedCounts) -> WeightedCounts:
     return WeightedCounts(stored.tick, counts, stored.event_count, stored.squared_weight_total)
 
 
+def _pack_record(record: SiteRecord) -> Change:
+    stored = _StoredRecord(
+        record.incarnation,
+        record.run_id,
+        record.host,
+        record.state_directory,
+        record.event_count,
+        record.rejected_count,
+        record.share.is_open,
+        record.is_retired,
+        record.share.seed,
+        pack_counts(record.share.counts),
+        record.share.levels.tobytes(),
+        record.has_failed,
+        _pack_weighted_counts(record.share.weighted) if record.share.weighted else None,
+        record.held_file_count,
+        record.claims,
+    )
+    return "records", record.name, stored
+
+
 def _describe_half_life(half_life: float | None) -> str:
     return f"with `half_life={format_duration(half_life)}`" if half_life else "without `half_life=`"
 
 
 class CoordinatorStore:
-    """Stores records through one thread, in the order of the calls, so that no write overtakes a later one."""
+    """Stores records through one thread, in the order of the calls, so that no write overtakes a later one.
 
-    def __init__(self, path: str | os.PathLike[str], network: Network, half_life: float | None = None) -> None:
+    Without a `path`, they are kept in memory.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None,
+        network: Network,
+        half_life: float | None = None,
+        history_settings: HistorySettings | None = None,
+    ) -> None:
         self._cell_count = network.cell_count
         self._half_life = half_life
         # The wall clock minus the monotonic clock, when a tick was last written.
         self._clock_offset = 0.0
         # The seconds by which the wall clock has gone back and not yet forward again.
         self._clock_lag = 0.0
-        self._directory = StateDirectory(path, "coordinator")
+        self._directory = MemoryDirectory() if path is None else StateDirectory(path, "coordinator")
         try:
             self._check_parameters(network)
+            self.history = HistoryStore(self._directory, network, history_settings or parse_history_settings())
         except StorageError:
             self._directory.close()
             raise
@@ -130,12 +166,17 @@ class CoordinatorStore:
         self.write_tick(tick, now).result()
         return tick
 
-    def write_commit(self, commit: Commit, now: float) -> Future[float]:
+    def write_commit(self, commit: Commit, now: float) -> Future[float] | Future[None]:
+        if isinstance(commit, CommitRecord) and commit.is_snapshot:
+            return self._write_snapshot(commit)
         if isinstance(commit, CommitRecord):
             return self.write_record(commit.record)
         if isinstance(commit, CommitRemoval):
             return self.write_removal(commit.record)
         return self.write_tick(commit.tick, now)
+
+    def write_history_record(self, commit: CommitHistoryRecord) -> Future[HistoryRecord]:
+        return self._writer.submit(commit.add_record)
 
     def write_tick(self, tick: Tick, now: float) -> Future[float]:
         previous_offset, self._clock_offset = self._clock_offset, time.time() - now
@@ -151,32 +192,20 @@ class CoordinatorStore:
 
     def write_record(self, record: SiteRecord) -> Future[float]:
         """Start storing the record as it is now. The result is the duration of the write in seconds."""
-        stored = _StoredRecord(
-            record.incarnation,
-            record.run_id,
-            record.host,
-            record.state_directory,
-            record.event_count,
-            record.rejected_count,
-            record.share.is_open,
-            record.is_retired,
-            record.share.seed,
-            pack_counts(record.share.counts),
-            record.share.levels.tobytes(),
-            record.has_failed,
-            _pack_weighted_counts(record.share.weighted) if record.share.weighted else None,
-            record.held_file_count,
-            record.claims,
-        )
-        return self._writer.submit(self._commit_changes, [("records", record.name, stored)])
+        return self._writer.submit(self._commit_changes, [_pack_record(record)])
 
-    def write_removal(self, record: SiteRecord) -> Future[float]:
+    def write_removal(self, record: SiteRecord) -> Future[None]:
         changes: list[Change] = [("records", record.name, None), ("removed", str(record.incarnation), record.name)]
-        return self._writer.submit(self._commit_changes, changes)
+        return self._writer.submit(self.history.commit_site_changes, changes, record.name, None)
 
     def close(self) -> None:
         self._writer.shutdown()
         self._directory.close()
+
+    def _write_snapshot(self, commit: CommitRecord) -> Future[None]:
+        record = commit.record
+        snapshot = None if commit.is_replacement else Reading(record.share.counts.copy(), record.event_count)
+        return self._writer.submit(self.history.commit_site_changes, [_pack_record(record)], record.name, snapshot)
 
     def _commit_changes(self, changes: list[Change]) -> float:
         start_time = time.monotonic()

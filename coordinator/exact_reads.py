@@ -8,7 +8,7 @@ traffic and memory do not grow with the number of requests, and a silent site de
 import functools
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,6 +57,7 @@ class _Request:
     handle_result: Callable[[ReadResult, float], list[Instruction]]
     route: bytes | None
     awaited_names: set[str]
+    excluded_names: Set[str]
 
 
 class _StoredReading(NamedTuple):
@@ -87,19 +88,23 @@ class ExactReads:
         handle_result: Callable[[ReadResult, float], list[Instruction]],
         now: float,
         route: bytes | None = None,
+        excluded_names: Set[str] = frozenset(),
     ) -> list[Instruction]:
         """Read the cells of `variables`, or of all if that is None, from every open site.
 
         `handle_result` gets the result and the time, once all have replied or at `deadline`. Its instructions are
         returned by the handler that is then running. `route` identifies a client, whose requests are limited.
+        The sites in `excluded_names` are neither read nor part of the result.
         """
         routes = [request.route for request in self._requests]
         if route is not None and (len(routes) >= _MAX_REQUEST_COUNT or routes.count(route) >= MAX_PENDING_REQUESTS):
             raise ProtocolError("The coordinator has too many exact queries waiting. Try again later.", "busy")
         self.number += 1
         variable_set = frozenset(range(self._registry.network.variable_count) if variables is None else variables)
-        names = self._registry.get_open_names()
-        self._requests.append(_Request(self.number, variable_set, deadline, handle_result, route, set(names)))
+        names = [name for name in self._registry.get_open_names() if name not in excluded_names]
+        self._requests.append(
+            _Request(self.number, variable_set, deadline, handle_result, route, set(names), excluded_names)
+        )
         self._unsent_names.update((name, None) for name in names if name not in self._retry_times)
         return self.handle_timer(now)
 
@@ -196,6 +201,8 @@ class ExactReads:
         cells = self._select_cells(request.variables)
         readings = {}
         for name, record in self._registry.records.items():
+            if name in request.excluded_names:
+                continue
             stored = self._readings.get(name)
             if stored is None or name in request.awaited_names:
                 readings[name] = read_share(record.share, cells, record.event_count)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from streambn.answers import HistoryRecord
 from streambn.coordinator.records import SiteRecord, Tick
 from streambn.errors import StreambnError
 from streambn.protocol.codec import encode_message
@@ -18,12 +19,17 @@ class SendFrame:
 
 @dataclass(frozen=True)
 class CommitRecord:
+    """With `is_snapshot`, the counts are exact, and the site's history is dropped unless they extend it."""
+
     record: SiteRecord
+    is_snapshot: bool = False
+    # The record replaces that of another incarnation, whose history is dropped.
+    is_replacement: bool = False
 
 
 @dataclass(frozen=True)
 class CommitRemoval:
-    """Delete the record, and remember that its incarnation was removed."""
+    """Delete the record and its history, and remember that its incarnation was removed."""
 
     record: SiteRecord
 
@@ -31,6 +37,18 @@ class CommitRemoval:
 @dataclass(frozen=True)
 class CommitTick:
     tick: Tick
+
+
+@dataclass(frozen=True)
+class CommitHistoryRecord:
+    """Call `add_record` in its turn among the commits, and then respond to `route` if there is one.
+
+    It is slow, and no later instruction needs to wait for it except another commit.
+    """
+
+    add_record: Callable[[], HistoryRecord]
+    route: bytes | None
+    nonce: int
 
 
 @dataclass(frozen=True)
@@ -43,7 +61,7 @@ class ComputeResponse:
 
 
 Commit: TypeAlias = CommitRecord | CommitRemoval | CommitTick
-Instruction: TypeAlias = SendFrame | Commit | ComputeResponse
+Instruction: TypeAlias = SendFrame | Commit | CommitHistoryRecord | ComputeResponse
 
 
 def encode_refusal(error: StreambnError, reply_to: int | None) -> bytes:

@@ -107,13 +107,14 @@ class Registry:
         self._add_record(record)
         self._changed_names[record.name] = None
 
-        if previous and previous.incarnation != record.incarnation:
+        is_replacement = previous is not None and previous.incarnation != record.incarnation
+        if previous and is_replacement:
             logger.info("Site %r replaced its record of %s events.", record.name, f"{previous.event_count:,}")
         instructions: list[Instruction] = []
         # After a crash, the stored record must still list the site as open and still identify its latest run.
         if previous is None or not previous.share.is_open or previous.run_id != record.run_id:
             logger.info("Site %r is open with %s events.", record.name, f"{record.event_count:,}")
-            instructions.append(CommitRecord(record))
+            instructions.append(CommitRecord(record, is_snapshot=True, is_replacement=is_replacement))
         elif previous and previous.claims != record.claims:
             instructions.append(CommitRecord(record))
         if previous and (share.counts < previous.share.counts).any():

@@ -6,22 +6,25 @@ import logging
 import os
 import random
 import time
+from functools import partial
 from typing import Literal, Self
 
-from streambn.answers import Status
+from streambn.answers import HistoryRecord, Status
 from streambn.coordinator.access import SenderKeys
 from streambn.coordinator.backlog import SiteBacklog
 from streambn.coordinator.checkpoint import CoordinatorStore
 from streambn.coordinator.dashboard.settings import HttpSettings
-from streambn.coordinator.half_life import HalfLife
-from streambn.coordinator.instructions import ComputeResponse, Instruction, SendFrame
-from streambn.coordinator.records import Tick
+from streambn.coordinator.history.schedule import record_periodically
+from streambn.coordinator.history.settings import DEFAULT_INTERVAL, DEFAULT_SIZE, parse_history_settings
+from streambn.coordinator.instructions import CommitHistoryRecord, ComputeResponse, Instruction, SendFrame
 from streambn.coordinator.settings import Settings
 from streambn.coordinator.slow_requests import SlowRequestQueue
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.counters.allocations import DEFAULT_ALLOCATION, DEFAULT_DELTA, DEFAULT_EPSILON, Allocation
+from streambn.durations import Duration
 from streambn.errors import StorageError
 from streambn.model import Model, read_network_source
+from streambn.protocol.codec import encode_response
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.lifecycle import DeadlineTimer, Progress
@@ -45,7 +48,9 @@ class Coordinator:
         prior: The pseudo-count of every cell, or "auto" for 1 / J in a variable with J states.
         prior_events: The weight of the network's own CPDs, in events per CPD row.
         half_life: The age at which an event has half its weight: seconds, a string such as "6h", or a timedelta.
-        state_dir: Where to store the sites' records. Without it, they are kept in memory only.
+        history_interval: The time between history records, in the forms of `half_life`. None or "off" schedules none.
+        history_size: The size past which the history is thinned further: bytes, or a string such as "500MB".
+        state_dir: Where to store the sites' records and the history. Without it, they are kept in memory only.
         keys: A key directory. It is required unless `bind` is loopback or IPC.
         http: Where to serve the dashboard: a loopback "HOST:PORT", or an `HttpSettings`. Its URL is `http_url`.
     """
@@ -63,7 +68,9 @@ class Coordinator:
         delta: float = DEFAULT_DELTA,
         prior: float | Literal["auto"] = 0,
         prior_events: float = 0,
-        half_life: HalfLife | None = None,
+        half_life: Duration | None = None,
+        history_interval: Duration | None = DEFAULT_INTERVAL,
+        history_size: int | str = DEFAULT_SIZE,
         state_dir: str | os.PathLike[str] | None = None,
         keys: KeyDirectory | None = None,
         http: str | HttpSettings | None = None,
@@ -81,35 +88,40 @@ class Coordinator:
             half_life=half_life,
         )
         self._ignores_file_cpds = file_cpds is not None and not prior_events
+        self._history_settings = parse_history_settings(history_interval, history_size)
         self._bind = bind
         self._key_directory = keys
         self._state_directory = state_dir
-        self._store: CoordinatorStore | None = None
 
     async def __aenter__(self) -> Self:
         self._progress = Progress()
         async with contextlib.AsyncExitStack() as resources:
             self._backlog = SiteBacklog(self._handle_frame)
             self._socket = RouterSocket(self._bind, self._key_directory, self._backlog.add_frame)
+            self._is_serving = True
             resources.callback(self._close_socket)
             self._slow_requests = SlowRequestQueue(self._socket.send_frame)
             resources.callback(self._slow_requests.close)
             self._timer = DeadlineTimer(self._handle_timer)
             resources.callback(self._timer.close)
-            if self._state_directory is None:
-                self._machine = CoordinatorStateMachine(
-                    self._settings, random.SystemRandom(), tick=Tick(0, time.monotonic())
-                )
-            else:
-                self._store = store = CoordinatorStore(self._state_directory, self.network, self._settings.half_life)
-                resources.callback(store.close)
-                self._machine = CoordinatorStateMachine(
-                    self._settings,
-                    random.SystemRandom(),
-                    store.read_records(),
-                    store.read_removed_incarnations(),
-                    store.resume_ticks(time.monotonic()),
-                )
+            self._store = store = CoordinatorStore(
+                self._state_directory, self.network, self._settings.half_life, self._history_settings
+            )
+            resources.callback(store.close)
+            self._machine = CoordinatorStateMachine(
+                self._settings,
+                random.SystemRandom(),
+                store.read_records(),
+                store.read_removed_incarnations(),
+                store.resume_ticks(time.monotonic()),
+                store.history,
+                start_time=time.monotonic(),
+            )
+            if interval := self._history_settings.interval:
+                has_sites = bool(self._machine.registry.records)
+                schedule = record_periodically(self._machine.history, interval, has_sites, self._perform_instructions)
+                resources.callback(asyncio.create_task(schedule).cancel)
+            if self._state_directory is not None:
                 resources.callback(self._write_remaining_records, store)
                 resources.callback(asyncio.create_task(self._write_changed_records(store)).cancel)
             self._timer.set_deadline(self._machine.get_deadline())
@@ -148,13 +160,18 @@ class Coordinator:
         self._perform_instructions(self._machine.handle_timer(time.monotonic()))
 
     def _perform_instructions(self, instructions: list[Instruction]) -> None:
+        if not self._is_serving:
+            return
         try:
             for instruction in instructions:
                 if isinstance(instruction, SendFrame):
                     self._socket.send_frame(instruction.route, instruction.frame)
                 elif isinstance(instruction, ComputeResponse):
                     self._slow_requests.add_request(instruction)
-                elif self._store:
+                elif isinstance(instruction, CommitHistoryRecord):
+                    future = asyncio.wrap_future(self._store.write_history_record(instruction))
+                    future.add_done_callback(partial(self._finish_history_record, instruction))
+                else:
                     # Waiting here keeps any later message, such as a duplicate, from being answered before the commit.
                     self._store.write_commit(instruction, time.monotonic()).result()
         except StorageError as error:
@@ -162,7 +179,17 @@ class Coordinator:
         else:
             self._timer.set_deadline(self._machine.get_deadline())
 
+    def _finish_history_record(self, commit: CommitHistoryRecord, future: asyncio.Future[HistoryRecord]) -> None:
+        try:
+            record = future.result()
+        except StorageError as error:
+            self._stop_serving(error)
+        else:
+            if commit.route is not None and self._is_serving:
+                self._socket.send_frame(commit.route, encode_response(commit.nonce, record))
+
     def _close_socket(self) -> None:
+        self._is_serving = False
         self._socket.close()
         self._backlog.clear()
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from streambn.coordinator.half_life import HalfLife, parse_half_life
+from streambn.coordinator.half_life import parse_half_life
 from streambn.counters.allocations import (
     DEFAULT_ALLOCATION,
     DEFAULT_DELTA,
@@ -15,6 +15,7 @@ from streambn.counters.allocations import (
 from streambn.counters.coordinator_counter import CoordinatorCounter
 from streambn.counters.decay import DecayingCounter
 from streambn.counters.interfaces import Aggregator
+from streambn.durations import Duration
 from streambn.networks.cpds import compute_pseudo_counts, get_row_layout
 from streambn.networks.network import FloatArray, Network
 
@@ -32,7 +33,7 @@ class Settings:
         prior: float | Literal["auto"] = 0,
         prior_events: float = 0,
         file_cpds: FloatArray | None = None,
-        half_life: HalfLife | None = None,
+        half_life: Duration | None = None,
     ) -> None:
         self.network = network
         self.budgets = compute_budgets(network, allocation, epsilon, delta, has_decay=half_life is not None)

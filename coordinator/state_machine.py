@@ -7,12 +7,17 @@ A message is validated completely before it changes anything, so a refused messa
 """
 
 import random
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 
 from streambn.answers import Traffic
 from streambn.coordinator.access import SenderKeys, authorize_call, authorize_site
 from streambn.coordinator.exact_reads import ExactReads
+from streambn.coordinator.history.reader import HistoryReader
+from streambn.coordinator.history.settings import parse_history_settings
+from streambn.coordinator.history.store import HistoryStore
 from streambn.coordinator.instructions import Instruction, SendFrame, encode_refusal
+from streambn.coordinator.memory_directory import MemoryDirectory
 from streambn.coordinator.records import Epoch, SiteRecord, Tick
 from streambn.coordinator.registry import Registry, encode_unknown_epoch
 from streambn.coordinator.requests import RequestHandler
@@ -42,7 +47,8 @@ from streambn.protocol.requests import Request
 class CoordinatorStateMachine:
     """One run of a coordinator. `records` and `removed_incarnations` are what earlier runs committed.
 
-    With a half-life, `tick` is the current tick. The default is tick 0, which starts at time 0.
+    With a half-life, `tick` is the current tick. The default is tick 0, which starts at time 0. `history` is kept
+    in memory by default, and is read and written only by the functions in instructions.
     """
 
     def __init__(
@@ -52,6 +58,9 @@ class CoordinatorStateMachine:
         records: Iterable[SiteRecord] = (),
         removed_incarnations: Iterable[int] = (),
         tick: Tick | None = None,
+        history: HistoryStore | None = None,
+        get_wall_time: Callable[[], float] = time.time,
+        start_time: float = 0.0,
     ) -> None:
         self.traffic = Traffic()
         tick = tick or Tick()
@@ -65,7 +74,13 @@ class CoordinatorStateMachine:
         self._tick_interval = settings.half_life and settings.half_life / TICKS_PER_HALF_LIFE
         self._network_bytes = compress_network(settings.network)
         self.reads = ExactReads(self.registry, self._send_reply)
-        self._requests = RequestHandler(settings, self.registry, self.views, self.reads, self._network_bytes)
+        history = history or HistoryStore(MemoryDirectory(), settings.network, parse_history_settings(None))
+        self.history = HistoryReader(
+            history, self.registry, self.reads, settings.pseudo_counts, get_wall_time, start_time
+        )
+        self._requests = RequestHandler(
+            settings, self.registry, self.views, self.reads, self.history, self._network_bytes
+        )
 
     def get_deadline(self) -> float:
         """Return the time by which `handle_timer` must be called."""

@@ -1,12 +1,15 @@
-"""The binary form of a network and of its CPDs, for messages and checkpoints. Decoding validates its input."""
+"""The binary form of a network, its CPDs and its counts, for messages and checkpoints. Decoding validates its input."""
 
 import zlib
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streambn.errors import NetworkError, quote_text
 from streambn.limits import MAX_MESSAGE_BYTES, check_limit
+from streambn.networks.counts import Counts
 from streambn.networks.cpds import validate_cpds
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.variable_settings import VariableSettings
@@ -61,6 +64,33 @@ def decompress_network(data: bytes) -> Network:
         return deserialize_network(zlib.decompressobj().decompress(data, MAX_MESSAGE_BYTES + 1))
     except zlib.error as error:
         raise NetworkError(f"The compressed network is malformed: {error}.") from None
+
+
+def serialize_counts(counts: Counts) -> bytes:
+    """Encode `counts` as a MessagePack array of its fields, with little-endian arrays."""
+    arrays = counts.cell_counts.astype("<i8"), counts.imputed_totals.astype("<i8"), counts.pseudo_counts.astype("<f8")
+    fields = compress_network(counts.network), counts.event_count, *(zlib.compress(array.data, 1) for array in arrays)
+    return msgspec.msgpack.encode(fields)
+
+
+def deserialize_counts(data: bytes) -> Counts:
+    """Decode the result of `serialize_counts`. Raise `NetworkError` or `LimitError` for any other input."""
+
+    def decompress_array(data: bytes, dtype: str, length: int) -> NDArray[Any]:
+        return np.frombuffer(zlib.decompressobj().decompress(data, 8 * length), dtype, length)
+
+    try:
+        fields = msgspec.msgpack.decode(data, type=tuple[bytes, int, bytes, bytes, bytes])
+        network = decompress_network(fields[0])
+        return Counts(
+            network,
+            fields[1],
+            decompress_array(fields[2], "<i8", network.cell_count),
+            decompress_array(fields[3], "<i8", network.variable_count),
+            decompress_array(fields[4], "<f8", network.cell_count),
+        )
+    except (ValueError, zlib.error) as error:
+        raise NetworkError(f"The serialized counts are malformed: {error}.") from None
 
 
 def serialize_cpds(cpds: FloatArray) -> bytes:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streambn.answers import Answer as Answer
+    from streambn.answers import Comparison as Comparison
     from streambn.answers import MostProbable as MostProbable
     from streambn.answers import MostProbableAnswer as MostProbableAnswer
     from streambn.answers import Posterior as Posterior
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from streambn.model import load_model as load_model
     from streambn.model import load_network as load_network
     from streambn.network_learning.learning import learn_network as learn_network
+    from streambn.networks.change_tests import compare_counts as compare_counts
     from streambn.networks.counts import Counts as Counts
     from streambn.networks.network import Network as Network
     from streambn.networks.variable_settings import VariableSettings as VariableSettings
@@ -36,6 +38,7 @@ _MODULE_BY_NAME = {
     "BackfillResult": "backfill.service",
     "Classifier": "learners.model",
     "Client": "client",
+    "Comparison": "answers",
     "Coordinator": "coordinator.service",
     "Counts": "networks.counts",
     "Estimator": "estimator",
@@ -50,6 +53,7 @@ _MODULE_BY_NAME = {
     "StreambnError": "errors",
     "VariableSettings": "networks.variable_settings",
     "backfill_sources": "backfill.service",
+    "compare_counts": "networks.change_tests",
     "learn_network": "network_learning.learning",
     "load_classifier": "learners.loading",
     "load_counts": "count_files",

@@ -1,11 +1,37 @@
 """What a coordinator returns to its clients. The attribute names are the keys of the commands' JSON output."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from streambn.errors import format_names
+
 SiteState: TypeAlias = Literal["open", "stale", "closed", "retired"]
+
+
+def format_time(time: datetime) -> str:
+    """Return a time in UTC as `since` and `until` accept it, with milliseconds unless they are 0."""
+    return time.isoformat(timespec="milliseconds" if time.microsecond else "seconds").replace("+00:00", "Z")
+
+
+class Window(Struct, frozen=True):
+    """The events that a selection resolved to: those that `sites` counted after `since` and up to `until`.
+
+    `sites` is None for all sites. Each time is a history record's, or else `since` is None and `until` is the present.
+    """
+
+    sites: list[str] | None
+    since: datetime | None
+    until: datetime
+
+
+def describe_window(window: Window) -> str:
+    """Return a phrase that follows "the events"."""
+    sites = f"of the site{'s' * (len(window.sites) > 1)} {format_names(window.sites)} " if window.sites else ""
+    start = f"from {format_time(window.since)} " if window.since else ""
+    return f"{sites}counted {start}until {format_time(window.until)}"
 
 
 # These are dataclasses, because a `Struct` cannot inherit fields from two classes.
@@ -41,6 +67,7 @@ class AnswerContext:
         stale_sites: Open sites that stopped reporting, whose recent events may be missing.
         awaited_sites: Sites that must report before there are bounds again.
         weighted_event_count: The sum of the events' weights, or None without a half-life.
+        window: What a selection resolved to, or None without one. A selection is never weighted.
     """
 
     epsilon: float | None
@@ -50,6 +77,7 @@ class AnswerContext:
     stale_sites: list[str]
     awaited_sites: list[str]
     weighted_event_count: float | None = None
+    window: Window | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +108,69 @@ class MostProbableAnswer(Answer, MostProbable):
 
 
 QueryResult: TypeAlias = Answer | Posterior | dict[str, Posterior]
+
+
+class HistoryRecord(Struct, frozen=True):
+    """`unanswered_sites` kept their last exact counts. `network` is the fingerprint of the counts' network."""
+
+    time: datetime
+    event_count: int
+    unanswered_sites: list[str]
+    network: str
+
+
+class History(Struct, frozen=True):
+    """The history records, oldest first.
+
+    Attributes:
+        interval: The seconds between scheduled records, or None.
+        size, max_size: In bytes on disk.
+        thinned_count: The records that were deleted only to stay under `max_size`.
+    """
+
+    records: list[HistoryRecord]
+    interval: float | None
+    size: int
+    max_size: int
+    thinned_count: int
+
+
+class CellChange(Struct, frozen=True):
+    """P(state | given) on both sides of a comparison, and the events in its CPD row on each."""
+
+    state: str
+    given: dict[str, str]
+    before: float
+    after: float
+    before_count: int
+    after_count: int
+
+
+class VariableChange(Struct, frozen=True):
+    """How one CPD differs between two sets of events.
+
+    Attributes:
+        divergence: In nats per event, less what chance alone would give on average.
+        p_value: An upper bound, adjusted for the number of variables.
+        is_changed: Whether `p_value` is at most 0.01, and `divergence` at least `min_divergence`.
+        cells: The entries that moved most, by their part in `divergence`.
+    """
+
+    name: str
+    divergence: float
+    p_value: float
+    is_changed: bool
+    cells: list[CellChange]
+
+
+class Comparison(Struct, frozen=True):
+    """`variables` has the changed ones first, by decreasing divergence. A selection is the side "after"."""
+
+    variables: list[VariableChange]
+    before_event_count: int
+    after_event_count: int
+    window: Window | None = None
+    stale_sites: list[str] = []
 
 
 class SiteStatus(Struct, frozen=True):

@@ -12,14 +12,26 @@ import threading
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 from streambn import client
-from streambn.answers import Answer, MostProbableAnswer, Posterior, SiteStatus, Status
+from streambn.answers import (
+    Answer,
+    Comparison,
+    History,
+    HistoryRecord,
+    MostProbableAnswer,
+    Posterior,
+    SiteStatus,
+    Status,
+)
 from streambn.errors import ParameterError
+from streambn.limits import DEFAULT_MIN_DIVERGENCE
 from streambn.model import Model
+from streambn.networks.counts import Counts
 from streambn.networks.network import Network
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
+from streambn.protocol.selections import SelectionOptions
 from streambn.query_terms import Terms
 from streambn.sites import service
 
@@ -172,25 +184,67 @@ class Client(_BlockingService[client.Client]):
         super().__init__(client.Client(endpoint, **options))
 
     def get_probability(
-        self, event: Mapping[str, object], given: Terms = None, do: Terms = None, *, exact: bool = False
+        self,
+        event: Mapping[str, object],
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> Answer:
-        return self._run_coroutine(self._service.get_probability(event, given, do, exact=exact))
+        return self._run_coroutine(self._service.get_probability(event, given, do, exact=exact, **selection))
 
-    def get_posterior(self, variable: str, given: Terms = None, do: Terms = None, *, exact: bool = False) -> Posterior:
-        return self._run_coroutine(self._service.get_posterior(variable, given, do, exact=exact))
+    def get_posterior(
+        self,
+        variable: str,
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
+    ) -> Posterior:
+        return self._run_coroutine(self._service.get_posterior(variable, given, do, exact=exact, **selection))
 
     def get_marginals(
-        self, given: Terms = None, do: Terms = None, *, variables: Iterable[str] | None = None, exact: bool = False
+        self,
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        variables: Iterable[str] | None = None,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> dict[str, Posterior]:
-        return self._run_coroutine(self._service.get_marginals(given, do, variables=variables, exact=exact))
+        return self._run_coroutine(
+            self._service.get_marginals(given, do, variables=variables, exact=exact, **selection)
+        )
 
     def get_most_probable(
-        self, variables: Iterable[str] | None = None, given: Terms = None, do: Terms = None, *, exact: bool = False
+        self,
+        variables: Iterable[str] | None = None,
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> MostProbableAnswer:
-        return self._run_coroutine(self._service.get_most_probable(variables, given, do, exact=exact))
+        return self._run_coroutine(self._service.get_most_probable(variables, given, do, exact=exact, **selection))
 
-    def get_model(self, *, exact: bool = False) -> Model:
-        return self._run_coroutine(self._service.get_model(exact=exact))
+    def get_model(self, *, exact: bool = False, **selection: Unpack[SelectionOptions]) -> Model:
+        return self._run_coroutine(self._service.get_model(exact=exact, **selection))
+
+    def get_counts(self, *, exact: bool = False, **selection: Unpack[SelectionOptions]) -> Counts:
+        return self._run_coroutine(self._service.get_counts(exact=exact, **selection))
+
+    def compare_selection(
+        self, *, min_divergence: float = DEFAULT_MIN_DIVERGENCE, **selection: Unpack[SelectionOptions]
+    ) -> Comparison:
+        return self._run_coroutine(self._service.compare_selection(min_divergence=min_divergence, **selection))
+
+    def get_history(self) -> History:
+        return self._run_coroutine(self._service.get_history())
+
+    def record_history(self) -> HistoryRecord:
+        return self._run_coroutine(self._service.record_history())
 
     def get_status(self) -> Status:
         return self._run_coroutine(self._service.get_status())

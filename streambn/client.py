@@ -4,40 +4,57 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import msgspec
 
-from streambn.answers import Answer, MostProbableAnswer, Posterior, SiteStatus, Status
+from streambn.answers import (
+    Answer,
+    Comparison,
+    History,
+    HistoryRecord,
+    MostProbableAnswer,
+    Posterior,
+    SiteStatus,
+    Status,
+    describe_window,
+)
 from streambn.errors import ParameterError, ProtocolError, format_names, quote_text
+from streambn.limits import DEFAULT_MIN_DIVERGENCE, validate_min_divergence
 from streambn.protocol.codec import decode_downstream, decode_result, encode_message
 from streambn.protocol.dealer import DEFAULT_TIMEOUT, DealerSocket, validate_duration
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.reports import IDENTIFIER_BITS, PROTOCOL_VERSION, Refusal, validate_name
 from streambn.protocol.requests import (
-    MAX_EXACT_TIMEOUT,
     MAX_PENDING_REQUESTS,
     Call,
+    CompareCall,
+    CountsCall,
     Evidence,
+    HistoryCall,
     MarginalsCall,
     ModelCall,
     MostProbableCall,
     PosteriorCall,
     ProbabilityCall,
+    RecordCall,
     RemoveCall,
     Request,
     Response,
     RetireCall,
+    SerializedCounts,
     SerializedModel,
     StatusCall,
     create_error,
     create_refusal,
 )
+from streambn.protocol.selections import MAX_EXACT_TIMEOUT, Selection, SelectionOptions, create_selection
 from streambn.query_terms import Terms, list_variables, parse_likelihoods
 
 if TYPE_CHECKING:
     from streambn.model import Model
+    from streambn.networks.counts import Counts
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +70,10 @@ class Client:
     With `exact=True`, a call first collects every open site's exact counts. Every call raises `ResponseTimeoutError`
     after `timeout` seconds without a response. `keys` is a key directory, which an endpoint other than loopback or IPC
     requires. `key_name` chooses among several secret keys in it.
+
+    `site` (a name or several), `since` and `until` select events. A time is a datetime, ISO 8601, or an age such as
+    "7d" or a timedelta, and means the latest history record at or before it. A selection is exact and unweighted. A
+    site that does not reply gives its last recorded counts and is listed as stale. With `exact=True`, that is an error.
     """
 
     def __init__(
@@ -67,6 +88,7 @@ class Client:
         self._key_directory = keys
         self._key_name = key_name
         self._timeout = validate_duration("timeout", timeout)
+        self._read_timeout = min(_EXACT_TIMEOUT_SHARE * self._timeout, MAX_EXACT_TIMEOUT)
         self._socket: DealerSocket | None = None
         self._pending: dict[int, tuple[bytes, asyncio.Future[Response | Refusal | None]]] = {}
         self._request_slots = asyncio.Semaphore(MAX_PENDING_REQUESTS)
@@ -90,38 +112,79 @@ class Client:
         self._fail_requests(ProtocolError("The client was closed before the response arrived.", "closed"))
 
     async def get_probability(
-        self, event: Mapping[str, object], given: Terms = None, do: Terms = None, *, exact: bool = False
+        self,
+        event: Mapping[str, object],
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> Answer:
         """Return the probability of `event`. `given` and `do` are those of `Model.get_probability`."""
-        call = ProbabilityCall(_format_assignment(event), *self._format_conditions(given, do, exact))
+        call = ProbabilityCall(
+            _format_assignment(event),
+            *self._format_conditions(given, do, exact),
+            selection=self._create_selection(selection),
+        )
         return await self._send_call(call, Answer)
 
     async def get_posterior(
-        self, variable: str, given: Terms = None, do: Terms = None, *, exact: bool = False
+        self,
+        variable: str,
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> Posterior:
         """Return the distribution of `variable`."""
-        call = PosteriorCall(str(variable), *self._format_conditions(given, do, exact))
+        call = PosteriorCall(
+            str(variable), *self._format_conditions(given, do, exact), selection=self._create_selection(selection)
+        )
         return await self._send_call(call, Posterior)
 
     async def get_marginals(
-        self, given: Terms = None, do: Terms = None, *, variables: Iterable[str] | None = None, exact: bool = False
+        self,
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        variables: Iterable[str] | None = None,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> dict[str, Posterior]:
         """Return the distribution of each of `variables`, by default of every variable."""
-        call = MarginalsCall(list_variables(variables), *self._format_conditions(given, do, exact))
+        call = MarginalsCall(
+            list_variables(variables),
+            *self._format_conditions(given, do, exact),
+            selection=self._create_selection(selection),
+        )
         return await self._send_call(call, dict[str, Posterior])
 
     async def get_most_probable(
-        self, variables: Iterable[str] | None = None, given: Terms = None, do: Terms = None, *, exact: bool = False
+        self,
+        variables: Iterable[str] | None = None,
+        given: Terms = None,
+        do: Terms = None,
+        *,
+        exact: bool = False,
+        **selection: Unpack[SelectionOptions],
     ) -> MostProbableAnswer:
         """Return the jointly most probable states of `variables`, by default of all that have no fixed state."""
-        call = MostProbableCall(list_variables(variables), *self._format_conditions(given, do, exact))
+        call = MostProbableCall(
+            list_variables(variables),
+            *self._format_conditions(given, do, exact),
+            selection=self._create_selection(selection),
+        )
         return await self._send_call(call, MostProbableAnswer)
 
-    async def get_model(self, *, exact: bool = False) -> "Model":
+    async def get_model(self, *, exact: bool = False, **selection: Unpack[SelectionOptions]) -> "Model":
         """Download the current CPDs. A warning is logged if they lack recent events or their guarantee."""
         from streambn.model import Model
         from streambn.networks.serialization import decompress_network, deserialize_cpds
 
+        if selected := self._create_selection(selection):
+            counts = await self._download_counts(selected, exact)
+            return Model(counts.network, counts.compute_cpds())
         result = await self._send_call(ModelCall(self._get_exact_timeout(exact)), SerializedModel)
         if result.stale_sites:
             logger.warning("The model may lack recent events of the stale sites %s.", format_names(result.stale_sites))
@@ -133,6 +196,25 @@ class Client:
             )
         network = decompress_network(result.network)
         return Model(network, deserialize_cpds(network, result.cpds))
+
+    async def get_counts(self, *, exact: bool = False, **selection: Unpack[SelectionOptions]) -> "Counts":
+        """Download exact, unweighted counts with the prior. Without a selection, every open site must reply."""
+        return await self._download_counts(self._create_selection(selection), exact)
+
+    async def compare_selection(
+        self, *, min_divergence: float = DEFAULT_MIN_DIVERGENCE, **selection: Unpack[SelectionOptions]
+    ) -> Comparison:
+        """Find the CPDs that differ between the selected events and all others."""
+        if not (selected := self._create_selection(selection)):
+            raise ParameterError("A comparison needs `site=`, `since=` or `until=`.")
+        return await self._send_call(CompareCall(selected, validate_min_divergence(min_divergence)), Comparison)
+
+    async def get_history(self) -> History:
+        return await self._send_call(HistoryCall(), History)
+
+    async def record_history(self) -> HistoryRecord:
+        """Add a history record of every site's exact counts, and return it once it is stored."""
+        return await self._send_call(RecordCall(self._read_timeout), HistoryRecord)
 
     async def get_status(self) -> Status:
         return await self._send_call(StatusCall(), Status)
@@ -147,6 +229,20 @@ class Client:
         validate_name(name)
         return await self._send_call(RemoveCall(name), SiteStatus)
 
+    async def _download_counts(self, selected: Selection | None, exact: bool) -> "Counts":
+        from streambn.networks.serialization import deserialize_counts
+
+        call = CountsCall(selected or Selection(self._read_timeout), exact or not selected)
+        result = await self._send_call(call, SerializedCounts)
+        counts = deserialize_counts(result.counts)
+        if selected:
+            logger.info("Selected the %s events %s.", f"{counts.event_count:,}", describe_window(result.window))
+        if not counts.event_count:
+            logger.warning("There are no events, so the model comes from the prior alone, or else is uniform.")
+        if result.stale_sites:
+            logger.warning("Events of the sites %s may be missing or counted late.", format_names(result.stale_sites))
+        return counts
+
     def _format_conditions(
         self, given: Terms, do: Terms, exact: bool
     ) -> tuple[Evidence, float | None, dict[str, str] | None]:
@@ -154,7 +250,10 @@ class Client:
         return _format_evidence(given), self._get_exact_timeout(exact), _format_assignment(do) or None
 
     def _get_exact_timeout(self, exact: bool) -> float | None:
-        return min(_EXACT_TIMEOUT_SHARE * self._timeout, MAX_EXACT_TIMEOUT) if exact else None
+        return self._read_timeout if exact else None
+
+    def _create_selection(self, options: SelectionOptions) -> Selection | None:
+        return create_selection(self._read_timeout, **options) if options else None
 
     async def _send_call(self, call: Call, result_type: type[_Result]) -> _Result:
         nonce = secrets.randbits(IDENTIFIER_BITS)

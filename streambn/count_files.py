@@ -108,7 +108,8 @@ def _read_counts(path: Path) -> Counts:
             raise NetworkError(f"The count file must have a column {name!r} of type {data_type}, without nulls.")
         if name in labels and not table[name].equals(pyarrow.chunked_array([labels[name].dictionary_decode()])):
             raise NetworkError(f"The column {name!r} does not list the network's cells in their order.")
-    cell_counts, pseudo_counts = (np.from_dlpack(table[name].combine_chunks()) for name in ("count", "prior"))
+    cell_counts = np.from_dlpack(table["count"].combine_chunks()).astype(np.int64)
+    pseudo_counts = np.from_dlpack(table["prior"].combine_chunks()).astype(np.float64)
     totals = np.add.reduceat(cell_counts, network.cell_offsets[:-1], dtype=np.float64)
     if cell_counts.min() < 0 or totals.max() > metadata.event_count:
         raise NetworkError(f"A count is negative, or a variable's counts exceed the {metadata.event_count:,} events.")

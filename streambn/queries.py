@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streambn.answers import Answer, BoundedProbability, MostProbableAnswer, Posterior, QueryResult
+from streambn.answers import Answer, BoundedProbability, MostProbableAnswer, Posterior, QueryResult, Window
 from streambn.counters.budgets import Budgets
 from streambn.errors import QueryError
 from streambn.networks.counting.cell_indices import get_cell_indexer
@@ -52,6 +52,7 @@ class ModelView:
     budgets: Budgets | None = None
     # The source of `cpds`. Without it there are no credible intervals.
     statistics: CountStatistics | None = None
+    window: Window | None = None
 
     def compute_guarantee(
         self, event_variables: Iterable[int] | None, conditions: Conditions = _NO_CONDITIONS
@@ -242,6 +243,7 @@ class QueryEngine:
             "stale_sites": view.stale_sites,
             "awaited_sites": view.awaited_sites,
             "weighted_event_count": view.weighted_event_count,
+            "window": view.window,
         }
 
 

@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -53,11 +54,13 @@ def _pack_commit_count(commit_count: int) -> bytes:
 
 
 class StateDirectory:
-    """An open state directory. It may be used from any thread, by one at a time."""
+    """An open state directory. Any thread may use it, but `read_section` excludes no other."""
 
     def __init__(self, path: str | os.PathLike[str], kind: Kind, *, is_logged: bool = True) -> None:
         self.path = Path(path).expanduser().absolute()
         self._kind = kind
+        self._lock = threading.Lock()
+        self._is_outdated = False
         with contextlib.ExitStack() as self._resources, self.translate_errors("open"):
             self._lock_directory()
             is_new = not (self.path / DATABASE_NAME).exists()
@@ -84,9 +87,22 @@ class StateDirectory:
             for key, value in self._connection.execute(query, (section,)):
                 yield key.decode(errors="surrogatepass"), msgpack.decode(value, type=value_type)
 
+    def read_value(self, section: str, key: str, value_type: type[_Value]) -> _Value:
+        """Return the value of an entry that exists."""
+        with self._lock, self.translate_errors("read"):
+            query = "SELECT value FROM entries WHERE section = ? AND key = ?"
+            [[value]] = self._connection.execute(query, (section, key.encode(errors="surrogatepass")))
+            return msgpack.decode(value, type=value_type)
+
+    def read_sizes(self, section: str) -> dict[str, int]:
+        """Return the size in bytes of each value in a section."""
+        with self._lock, self.translate_errors("read"):
+            rows = self._connection.execute("SELECT key, length(value) FROM entries WHERE section = ?", (section,))
+            return {key.decode(errors="surrogatepass"): size for key, size in rows}
+
     def commit_changes(self, changes: Iterable[Change]) -> None:
         """Apply all changes durably, or none of them."""
-        with self.translate_errors("write to"):
+        with self._lock, self.translate_errors("write to"):
             if self._is_outdated:
                 # An earlier release must refuse the directory instead of misreading the new entries.
                 self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -97,7 +113,8 @@ class StateDirectory:
             os.pwrite(self._count_descriptor, _pack_commit_count(self._commit_count), 0)
 
     def close(self) -> None:
-        self._resources.close()
+        with self._lock:
+            self._resources.close()
 
     def _write_changes(self, changes: Iterable[Change]) -> None:
         with self._connection:
@@ -174,7 +191,7 @@ class StateDirectory:
                 f"{self.path} is not the state directory of a {self._kind}. Choose another `state_dir=`."
             )
         [version] = self._connection.execute("PRAGMA user_version").fetchone()
-        self._is_outdated: bool = version < FORMAT_VERSION
+        self._is_outdated = version < FORMAT_VERSION
         if version > FORMAT_VERSION:
             raise StorageError(
                 f"The state directory {self.path} has format version {version}, and this release reads version "

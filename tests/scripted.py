@@ -11,7 +11,7 @@ from streambn.coordinator import instructions
 from streambn.coordinator.records import Tick
 from streambn.coordinator.settings import Settings
 from streambn.coordinator.state_machine import CoordinatorStateMachine
-from streambn.protocol.codec import decode_downstream, encode_message
+from streambn.protocol.codec import decode_downstream, encode_message, encode_response
 from streambn.protocol.reports import PROTOCOL_VERSION, Refusal
 from streambn.protocol.requests import ProbabilityCall, Request
 from streambn.sites import state_machine
@@ -125,6 +125,8 @@ class Script:
                 frames.append((instruction.route, instruction.frame))
             elif isinstance(instruction, instructions.ComputeResponse):
                 frames.append((instruction.route, instruction.compute_frame()))
+            elif isinstance(instruction, instructions.CommitHistoryRecord):
+                frames.append((instruction.route, encode_response(instruction.nonce, instruction.add_record())))
             elif isinstance(instruction, instructions.CommitTick):
                 self.stored_tick = instruction.tick
             else:

@@ -10,6 +10,7 @@ import click
 from streambn.cli.common.http_options import add_http_options
 from streambn.cli.common.options import add_accuracy_options, add_keys_option, add_prior_options
 from streambn.cli.common.running import run_service, run_until_signal
+from streambn.coordinator.history.settings import DEFAULT_INTERVAL, DEFAULT_SIZE
 from streambn.coordinator.service import Coordinator
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 
@@ -24,7 +25,7 @@ _MAX_OPEN_FILES = 2**16
     "--state-dir",
     type=click.Path(file_okay=False, path_type=Path),
     default=Path(".streambn/coordinator"),
-    help="Where the sites' records are stored.",
+    help="Where the sites' records and the history are stored.",
 )
 @add_keys_option
 @add_accuracy_options
@@ -34,6 +35,13 @@ _MAX_OPEN_FILES = 2**16
     metavar="DURATION",
     help="Halve an event's weight after this time: seconds, or with a unit such as 90m, 6h or 7d.",
 )
+@click.option(
+    "--history-interval",
+    default=DEFAULT_INTERVAL,
+    metavar="DURATION|off",
+    help="How often to record every site's exact counts.",
+)
+@click.option("--history-size", default=DEFAULT_SIZE, metavar="SIZE", help="Thin the history further past this size.")
 @add_http_options
 def run_coordinator(network: str, **options: Any) -> None:
     """Keep NETWORK's CPDs current from its sites' reports, and answer queries, until SIGINT or SIGTERM."""

@@ -6,13 +6,22 @@ from typing import Any
 
 import click
 
-from streambn.answers import Answer, AnswerContext, BoundedProbability, MostProbableAnswer, Posterior, QueryResult
-from streambn.cli.common.options import add_client_options, add_json_option
+from streambn.answers import (
+    Answer,
+    AnswerContext,
+    BoundedProbability,
+    MostProbableAnswer,
+    Posterior,
+    QueryResult,
+    describe_window,
+)
+from streambn.cli.common.options import add_client_options, add_json_option, add_selection_options
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
 from streambn.cli.common.query_arguments import QueryArguments
 from streambn.cli.common.running import call_coordinator
 from streambn.client import Client
 from streambn.errors import format_names
+from streambn.protocol.selections import SelectionOptions
 
 _MIN_SUPPORT_COUNT = 30
 
@@ -37,9 +46,10 @@ _MIN_SUPPORT_COUNT = 30
 @click.option("--do", multiple=True, metavar="VAR=STATE", help="An intervention. It needs causal arcs. Repeatable.")
 @click.option("--network", metavar="NETWORK", help="Ask this network's own CPDs instead of a coordinator.")
 @click.option("--exact", is_flag=True, help="First collect every open site's exact counts.")
+@add_selection_options
 @add_json_option
 @add_client_options
-def run_query(network: str | None, exact: bool, as_json: bool, **options: Any) -> None:
+def run_query(network: str | None, exact: bool, selection: SelectionOptions, as_json: bool, **options: Any) -> None:
     """Print the probability that every VAR has its STATE, or the distribution of each bare VAR.
 
     \b
@@ -55,12 +65,12 @@ def run_query(network: str | None, exact: bool, as_json: bool, **options: Any) -
         names = [variable.name for variable in (await client.get_status()).variables]
         subject, given, do = arguments.parse_terms(names)
         if isinstance(subject, dict):
-            return await client.get_probability(subject, given, do, exact=exact)
+            return await client.get_probability(subject, given, do, exact=exact, **selection)
         if isinstance(subject, str):
-            return await client.get_posterior(subject, given, do, exact=exact)
+            return await client.get_posterior(subject, given, do, exact=exact, **selection)
         if arguments.is_most_probable:
-            return await client.get_most_probable(subject, given, do, exact=exact)
-        return await client.get_marginals(given, do, variables=subject, exact=exact)
+            return await client.get_most_probable(subject, given, do, exact=exact, **selection)
+        return await client.get_marginals(given, do, variables=subject, exact=exact, **selection)
 
     result = call_coordinator(send_query, **options) if network is None else _ask_file(network, arguments)
     answers: list[Answer | Posterior] = [*result.values()] if isinstance(result, dict) else [result]
@@ -135,12 +145,15 @@ def _list_remarks(answers: Sequence[AnswerContext], *, has_evidence: bool) -> li
     if answer.event_count is None:
         return []
     events = format_count(answer.event_count, "event")
+    if answer.window:
+        events += f" {describe_window(answer.window)}"
     is_weighted = answer.weighted_event_count is not None
     if is_weighted:
         events += f" weighted by age (total weight {answer.weighted_event_count:,.1f})"
     remarks = ["The 95% credible intervals assume the network's structure, and include any tracking error."]
     if not answer.event_count:
-        remarks.append("No events have been reported, so this comes from the prior alone, or else is uniform.")
+        reason = f"There are {events}" if answer.window else "No events have been reported"
+        remarks.append(f"{reason}, so this comes from the prior alone, or else is uniform.")
     elif answer.awaited_sites:
         sites = format_names(answer.awaited_sites)
         remarks.append(f"From {events}. There are no bounds until these sites report again or are removed: {sites}.")
@@ -159,6 +172,8 @@ def _list_remarks(answers: Sequence[AnswerContext], *, has_evidence: bool) -> li
         matches = f"{noun[:-1]} matches" if count == "1" else f"{noun} match"
         support = f"About {count} {matches} the evidence" if has_evidence else f"There are few {noun}"
         remarks.append(f"{support}, so this answer may be far from the true probability.")
-    if answer.stale_sites:
+    if answer.stale_sites and answer.window:
+        remarks.append(f"Events of the sites {format_names(answer.stale_sites)} may be missing or counted late.")
+    elif answer.stale_sites:
         remarks.append(f"Recent events may be missing from the stale sites {format_names(answer.stale_sites)}.")
     return remarks

@@ -9,7 +9,7 @@ from streambn.cli.common.options import add_client_options, add_json_option
 from streambn.cli.common.output import format_count, print_json, print_table
 from streambn.cli.common.running import call_coordinator
 from streambn.client import Client
-from streambn.coordinator.half_life import format_duration
+from streambn.durations import format_duration
 
 _MAX_LISTED_VARIABLES = 10
 

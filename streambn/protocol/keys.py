@@ -121,7 +121,7 @@ def find_client_key(directory: KeyDirectory, name: str | None) -> Key:
             return key
     keys = {key.name: key for key in _read_keys(directory, SECRET_SUFFIX) if key.roles != {"coordinator"}}
     if name is None:
-        names = [key.name for key in keys.values() if key.roles & {"reader", "admin"}] or list(keys)
+        names = [key.name for key in keys.values() if key.roles & {"reader", "analyst", "admin"}] or list(keys)
         if len(names) > 1:
             raise KeyFileError(f"{directory} has the secret keys {format_names(names)}. Choose one with `key_name=`.")
         name = names[0] if names else None

@@ -4,6 +4,7 @@ from typing import Annotated, TypeAlias
 
 from msgspec import Meta, Raw, Struct
 
+from streambn.answers import Window
 from streambn.errors import (
     LimitError,
     NameMatchError,
@@ -14,8 +15,8 @@ from streambn.errors import (
 )
 from streambn.limits import MAX_VARIABLES
 from streambn.protocol.reports import Identifier, Name, Refusal
+from streambn.protocol.selections import ReadTimeout, Selection
 
-MAX_EXACT_TIMEOUT = 3600.0
 # Unanswered requests on one connection.
 MAX_PENDING_REQUESTS = 32
 
@@ -26,28 +27,32 @@ Assignment: TypeAlias = Annotated[dict[Token, Token], Meta(max_length=MAX_VARIAB
 Evidence: TypeAlias = Annotated[dict[Token, Token | list[Token] | dict[Token, float]], Meta(max_length=MAX_VARIABLES)]
 Variables: TypeAlias = Annotated[list[Token], Meta(max_length=MAX_VARIABLES)]
 # Seconds to wait for every open site's exact counts. None asks for the current estimate.
-ExactTimeout: TypeAlias = Annotated[float, Meta(gt=0, le=MAX_EXACT_TIMEOUT)] | None
+ExactTimeout: TypeAlias = ReadTimeout | None
 
 
 class _Call(Struct, tag_field="method", frozen=True):
     pass
 
 
-class ProbabilityCall(_Call, tag="probability", frozen=True):
+class _QueryCall(_Call, frozen=True, kw_only=True, omit_defaults=True):
+    selection: Selection | None = None
+
+
+class ProbabilityCall(_QueryCall, tag="probability", frozen=True):
     event: Assignment
     given: Evidence
     exact_timeout: ExactTimeout = None
     do: Assignment | None = None
 
 
-class PosteriorCall(_Call, tag="posterior", frozen=True):
+class PosteriorCall(_QueryCall, tag="posterior", frozen=True):
     variable: Token
     given: Evidence
     exact_timeout: ExactTimeout = None
     do: Assignment | None = None
 
 
-class MarginalsCall(_Call, tag="marginals", frozen=True):
+class MarginalsCall(_QueryCall, tag="marginals", frozen=True):
     variables: Variables | None
     given: Evidence
     exact_timeout: ExactTimeout = None
@@ -60,6 +65,26 @@ class MostProbableCall(MarginalsCall, tag="most_probable", frozen=True):
 
 class ModelCall(_Call, tag="model", frozen=True):
     exact_timeout: ExactTimeout = None
+
+
+class CountsCall(_Call, tag="counts", frozen=True):
+    """With `is_exact`, an open site that does not reply is an error."""
+
+    selection: Selection
+    is_exact: bool
+
+
+class CompareCall(_Call, tag="compare", frozen=True):
+    selection: Selection
+    min_divergence: Annotated[float, Meta(ge=0)]
+
+
+class HistoryCall(_Call, tag="history", frozen=True):
+    pass
+
+
+class RecordCall(_Call, tag="record", frozen=True):
+    timeout: ReadTimeout
 
 
 class StatusCall(_Call, tag="status", frozen=True):
@@ -75,7 +100,9 @@ class RemoveCall(_Call, tag="remove", frozen=True):
 
 
 QueryCall: TypeAlias = ProbabilityCall | PosteriorCall | MarginalsCall | MostProbableCall
-Call: TypeAlias = QueryCall | ModelCall | StatusCall | RetireCall | RemoveCall
+Call: TypeAlias = (
+    QueryCall | ModelCall | CountsCall | CompareCall | HistoryCall | RecordCall | StatusCall | RetireCall | RemoveCall
+)
 
 
 class Request(Struct, tag=5, frozen=True, array_like=True):
@@ -85,7 +112,7 @@ class Request(Struct, tag=5, frozen=True, array_like=True):
 
 
 class Response(Struct, tag=6, frozen=True, array_like=True):
-    """`result` is a `QueryResult`, a `SerializedModel`, a `Status` or a `SiteStatus`, by method."""
+    """`result` is a type of `streambn.answers`, a `SerializedModel` or a `SerializedCounts`, by method."""
 
     nonce: Identifier
     result: Raw
@@ -95,6 +122,14 @@ class SerializedModel(Struct, frozen=True):
     network: bytes
     cpds: bytes
     epsilon: float | None
+    stale_sites: list[str]
+
+
+class SerializedCounts(Struct, frozen=True):
+    """`counts` is the result of `serialize_counts`."""
+
+    counts: bytes
+    window: Window
     stale_sites: list[str]
 
 

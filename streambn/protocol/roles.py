@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-Role: TypeAlias = Literal["coordinator", "site", "reader", "admin"]
+Role: TypeAlias = Literal["coordinator", "site", "reader", "analyst", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 

@@ -32,6 +32,7 @@ def create_coordinator(scenario: Scenario, http: HttpSettings | None = None) -> 
         allocation=scenario.allocation,
         epsilon=scenario.epsilon,
         delta=scenario.delta,
+        history_interval=None,
         http=http,
     )
 

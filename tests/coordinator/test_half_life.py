@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from streambn import Network
-from streambn.coordinator.half_life import format_duration, parse_half_life
+from streambn.coordinator.half_life import parse_half_life
 from streambn.coordinator.instructions import CommitTick
 from streambn.coordinator.settings import Settings
+from streambn.durations import format_duration
 from streambn.errors import ParameterError
 from streambn.protocol.requests import RemoveCall, RetireCall, StatusCall
 from streambn.queries import QueryEngine

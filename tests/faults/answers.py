@@ -162,11 +162,11 @@ class AnswerChecker:
     def _check_exactness(self, query, entries):
         self._context.statistics["answer: exact query answered"] += 1
         require(not query.answer.stale_sites, "The exact answer lists stale sites.")
-        choices = [self._list_prefixes(query, name, entry) for name, entry in entries.items() if entry.report]
+        choices = [self.list_prefixes(query, name, entry) for name, entry in entries.items() if entry.report]
         is_matched = any(self._matches_prefixes(query, prefixes) for prefixes in itertools.product(*choices))
         require(is_matched, "The exact answer matches no prefixes that have all earlier events.")
 
-    def _list_prefixes(self, query, name, entry):
+    def list_prefixes(self, query, name, entry):
         if entry.state != "open":
             return [Prefix(entry.report.process, entry.stream, entry.cohorts)]
         prefixes = self._prefixes.get(name, [])[::-1]

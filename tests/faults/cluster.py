@@ -41,6 +41,8 @@ class Cluster:
         self.coordinator = None
         self.coordinator_disk = FakeDisk()
         self.hosts = []
+        # The names under which a backup of a site's directory has run.
+        self.copied_names = set()
         self.sent_reports = {}
         # For each frame that replies to a read: the site process, and its stream at that time.
         self.sent_replies = {}

@@ -3,7 +3,14 @@
 import copy
 import itertools
 
-from streambn.coordinator.instructions import CommitRecord, CommitRemoval, CommitTick, ComputeResponse, SendFrame
+from streambn.coordinator.instructions import (
+    CommitHistoryRecord,
+    CommitRecord,
+    CommitRemoval,
+    CommitTick,
+    ComputeResponse,
+    SendFrame,
+)
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.protocol.codec import decode_downstream, decode_upstream, encode_message
 from streambn.protocol.reports import (
@@ -16,11 +23,12 @@ from streambn.protocol.reports import (
     Refusal,
     Welcome,
 )
-from streambn.protocol.requests import RemoveCall, Request
+from streambn.protocol.requests import RecordCall, RemoveCall, Request
 from tests.faults.answers import AnswerChecker, Query
 from tests.faults.buckets import find_sites_over_budget
 from tests.faults.context import require
 from tests.faults.disks import open_coordinator_store, set_wall_clock
+from tests.faults.history import HistoryChecker
 from tests.faults.process import Process
 from tests.faults.streams import NETWORK
 
@@ -30,7 +38,7 @@ _CLIENT_ROUTE = b"client"
 class CoordinatorProcess(Process):
     """Requests bypass the fake network, because a delayed request is the same as one sent later."""
 
-    write_types = (CommitRecord, CommitRemoval, CommitTick)
+    write_types = (CommitRecord, CommitRemoval, CommitTick, CommitHistoryRecord)
 
     def __init__(self, cluster):
         crash_rate = cluster.rates.coordinator_crash
@@ -44,11 +52,21 @@ class CoordinatorProcess(Process):
             tick = store.resume_ticks(self.context.now)
         self._clock.resume_ticks()
         self.machine = CoordinatorStateMachine(
-            self._settings, self.rng, store.read_records(), store.read_removed_incarnations(), tick
+            self._settings,
+            self.rng,
+            store.read_records(),
+            store.read_removed_incarnations(),
+            tick,
+            store.history,
+            lambda: self._clock.wall_time % 86_400,
+            self.context.now,
         )
         self.records = self.machine.registry.records
         self._ledger.check_restart(self.records)
         self._checker = AnswerChecker(self.context, self._ledger, self._settings, self.records)
+        self._history_checker = HistoryChecker(
+            self.context, self._ledger, cluster.coordinator_disk, store.history, cluster.copied_names
+        )
         self._nonces = itertools.count()
         self._pending_queries = {}
         self._acknowledged_sequences = set()
@@ -89,7 +107,10 @@ class CoordinatorProcess(Process):
         if self.is_running and self.context.draw_boolean(query_rate):
             self.send_query()
 
-    def send_query(self, exact_timeout=None):
+    def request_history_record(self, timeout):
+        self.send_query(timeout, RecordCall(timeout))
+
+    def send_query(self, exact_timeout=None, call=None):
         rng, hosts = self.context.rng, self._cluster.hosts
         query = Query(
             (rng.randrange(2), rng.choice([0, 1, None])),
@@ -102,7 +123,7 @@ class CoordinatorProcess(Process):
         self._pending_queries[nonce] = query
         if exact_timeout:
             self.context.log_event("exact query with timeout", exact_timeout)
-        self.perform_instructions(self._handle_call(nonce, query.create_call()))
+        self.perform_instructions(self._handle_call(nonce, call or query.create_call()))
         self.context.call_at(query.deadline + 1e-6, self._check_reply_sent, nonce)
         return query
 
@@ -134,8 +155,15 @@ class CoordinatorProcess(Process):
             self._clock.record_commit()
             return
         self._clock.check_commit()
-        if isinstance(instruction, self.write_types):
+        if isinstance(instruction, CommitHistoryRecord):
+            query = self._pending_queries.pop(instruction.nonce)
+            self._history_checker.check_new_record(
+                self._store.write_history_record(instruction).result(),
+                lambda name, entry: [prefix.stream for prefix in self._checker.list_prefixes(query, name, entry)],
+            )
+        elif isinstance(instruction, self.write_types):
             self._store.write_commit(instruction, self.context.now).result()
+            self._history_checker.observe_commit(instruction)
         else:
             self._ledger.check_commits(self._store)
             frame = instruction.compute_frame() if isinstance(instruction, ComputeResponse) else instruction.frame

@@ -6,9 +6,8 @@ from concurrent.futures import Executor, Future
 from types import SimpleNamespace
 from unittest import mock
 
-from msgspec import msgpack
-
 from streambn.coordinator import checkpoint as coordinator_checkpoint
+from streambn.coordinator.memory_directory import MemoryDirectory
 from streambn.sites import checkpoint as site_checkpoint
 
 
@@ -22,28 +21,17 @@ class _MissingPath:
         raise FileNotFoundError
 
 
-class FakeDisk:
-    """Has the interface of `StateDirectory`. Each commit is atomic and durable."""
+class FakeDisk(MemoryDirectory):
+    """Each commit is atomic and durable."""
 
     path = _MissingPath()
-
-    def __init__(self, entries=()):
-        self._entries = dict(entries)
+    expected_history = ()
 
     def create_copy(self):
-        return FakeDisk(self._entries)
-
-    def read_section(self, section, value_type):
-        for (entry_section, key), value in self._entries.items():
-            if entry_section == section:
-                yield key, msgpack.decode(value, type=value_type)
-
-    def commit_changes(self, changes):
-        for section, key, value in changes:
-            if value is None:
-                self._entries.pop((section, key), None)
-            else:
-                self._entries[section, key] = msgpack.encode(value)
+        disk = FakeDisk()
+        disk._sections.update((section, dict(entries)) for section, entries in self._sections.items())
+        disk.expected_history = self.expected_history
+        return disk
 
     def translate_errors(self, action):
         return contextlib.nullcontext()

@@ -7,6 +7,7 @@ from unittest import mock
 
 from streambn.coordinator.checkpoint import CoordinatorStore
 from streambn.coordinator.exact_reads import ExactReads
+from streambn.coordinator.history.store import HistoryStore
 from streambn.coordinator.records import Epoch, SiteRecord
 from streambn.coordinator.registry import Registry
 from streambn.coordinator.requests import RequestHandler
@@ -127,6 +128,11 @@ MUTATIONS = {
     "a replacement ends no other epoch": Mutation(
         Registry, "apply_snapshot", "(share.counts < previous.share.counts).any()", "False"
     ),
+    # History.
+    "a replaced site keeps its history": Mutation(
+        CoordinatorStore, "_write_snapshot", "commit.is_replacement", "False"
+    ),
+    "a record takes inexact counts": Mutation(HistoryStore, "_select_latest", "reading.corrections is None", "True"),
     # Flushes.
     "a new combination waits": Mutation(FlushSchedule, "record_rows", "has_new_cell or gap", "gap"),
     "rows after an idle time wait": Mutation(FlushSchedule, "record_rows", " or gap >= self._idle_timeout", ""),

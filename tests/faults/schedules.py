@@ -4,6 +4,7 @@ import logging
 from unittest import mock
 
 from streambn.coordinator import checkpoint, ticks
+from streambn.coordinator.history import store
 from tests.faults.cluster import Cluster
 from tests.faults.context import ScheduleContext
 from tests.faults.convergence import check_convergence
@@ -21,6 +22,7 @@ class ScheduleError(Exception):
 # Epochs end as slowly after a tick as they would among thousands of sites.
 @mock.patch.object(ticks, "_BASE_SPACING", 5.0)
 @mock.patch.object(checkpoint, "logger", logging.Logger("silent", logging.CRITICAL))
+@mock.patch.object(store, "logger", logging.Logger("silent", logging.CRITICAL))
 def run_schedule(seed):
     """Return the schedule's `ScheduleContext` after its last check."""
     context = ScheduleContext(seed)

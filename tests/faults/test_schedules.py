@@ -38,6 +38,7 @@ REQUIRED_COVERAGE = {
         "site directory copied",
         "site directory restored",
     ],
+    "history": ["record committed", "site dropped", "site named in a record"],
     "outcome": [
         "connection reset after silence",
         "flush acknowledged",

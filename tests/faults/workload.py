@@ -20,6 +20,7 @@ class Workload:
         weights = {self._add_events: 50, self._flush_site: 6, self._send_query: 6, self._back_up_directories: 3}
         optional_weights = {
             self._send_exact_queries: 4,
+            self._record_history: 3,
             self._stream_events: 0.4,
             self._close_site: 3,
             self._kill_site: 2,
@@ -103,6 +104,10 @@ class Workload:
         if self._context.draw_boolean(0.5):
             self._context.call_later(self._rng.uniform(0, 5 * self._cluster.rates.latency), add_events_and_query)
 
+    def _record_history(self, host):
+        if self._cluster.coordinator:
+            self._cluster.coordinator.request_history_record(self._rng.choice([0.3, 5, 20]))
+
     def _restart_coordinator(self, host):
         if self._cluster.coordinator and self._context.draw_boolean(0.4):
             self._cluster.coordinator.shut_down()
@@ -144,6 +149,7 @@ class Workload:
             original.kill_process()
         # A backup that predates the first commit is empty, so it becomes another incarnation.
         self._cluster.permit_refusals(original.name, "diverged", "name_conflict")
+        self._cluster.copied_names.add(original.name)
         copy = self._cluster.add_host(original.name, original)
         copy.disk, copy.committed_stream = disk.create_copy(), stream
         copy.start_process()

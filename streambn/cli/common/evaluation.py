@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from streambn.cli.common.model_refresh import CurrentModel, open_model
-from streambn.cli.common.options import add_client_options, add_source_options, combine_options
+from streambn.cli.common.options import add_client_options, add_selection_options, add_source_options, combine_options
 from streambn.cli.common.output import format_count
 from streambn.cli.common.signals import STOP_SIGNALS
 from streambn.errors import ParameterError
@@ -23,6 +23,7 @@ from streambn.events.pipeline import read_rows
 from streambn.events.results import PredictTask, ScoreTask, Task, build_results
 from streambn.networks.network import Network
 from streambn.networks.states import NameMatcher
+from streambn.protocol.selections import SelectionOptions
 from streambn.tables.output.results import ResultBuilder, check_kept_names
 from streambn.tables.output.writers import check_table_output, write_tables
 from streambn.tables.read_options import FORMATS, ReadOptions
@@ -46,6 +47,7 @@ def add_evaluation_options(command: _Command) -> _Command:
         click.option("--keep", multiple=True, metavar="COLUMN", help="Copy an input column to the output. Repeatable."),
         click.option("--follow", is_flag=True, help="Keep reading, and refresh the model, until SIGINT or SIGTERM."),
         add_source_options,
+        add_selection_options,
         add_client_options,
     )(command)
 
@@ -60,6 +62,7 @@ def write_results(
     format: str | None,
     encoding: str,
     unobserved: tuple[str, ...],
+    selection: SelectionOptions,
     target: str | None = None,
     probabilities: bool = False,
     **connection: Any,
@@ -70,7 +73,7 @@ def write_results(
     _check_distinct_output(source, output)
     output_format = check_table_output(output, output_format, follow)
     stop = threading.Event()
-    with open_model(network, follow, stop, connection) as current:
+    with open_model(network, follow, stop, connection, selection) as current:
         structure = current.model.network
         variable = None if target is None else _match_target(structure, target)
         task: Task = (

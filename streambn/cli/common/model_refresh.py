@@ -12,10 +12,13 @@ import numpy as np
 from streambn.errors import NetworkError, StreambnError
 from streambn.model import Model, load_model
 from streambn.networks.inference.scoring import Scorer
+from streambn.protocol.selections import SelectionOptions
 
 logger = logging.getLogger(__name__)
 
 _REFRESH_INTERVAL = 2.0
+# A selection that ends at the present costs an exact read of its sites.
+_READ_REFRESH_INTERVAL = 10.0
 
 
 class CurrentModel:
@@ -37,7 +40,7 @@ class CurrentModel:
 
 @contextmanager
 def open_model(
-    network: str | None, follow: bool, stop: threading.Event, connection: dict[str, Any]
+    network: str | None, follow: bool, stop: threading.Event, connection: dict[str, Any], selection: SelectionOptions
 ) -> Iterator[CurrentModel]:
     """Yield the model of `network`, or else the coordinator's. `stop` is set together with the result's `error`."""
     if network is not None:
@@ -47,17 +50,18 @@ def open_model(
 
     logging.getLogger("streambn.client").addFilter(_RepetitionFilter())
     is_closed = threading.Event()
+    interval = _READ_REFRESH_INTERVAL if selection and "until" not in selection else _REFRESH_INTERVAL
     with Client(**connection) as client:
-        current = CurrentModel(client.get_model())
-        if not client.get_status().event_count:
+        current = CurrentModel(client.get_model(**selection))
+        if not selection and not client.get_status().event_count:
             logger.warning("The coordinator has no events yet, so its model reflects no data.")
 
         def refresh_model() -> None:
             is_unreachable = False
             with suppress(CancelledError):
-                while not current.error and not is_closed.wait(_REFRESH_INTERVAL):
+                while not current.error and not is_closed.wait(interval):
                     try:
-                        current.update_model(client.get_model())
+                        current.update_model(client.get_model(**selection))
                     except StreambnError as error:
                         if not is_unreachable and not is_closed.is_set():
                             logger.warning("Keeping the last model until the coordinator responds. %s", error)
@@ -77,13 +81,15 @@ def open_model(
 
 
 class _RepetitionFilter(logging.Filter):
-    """Passes each message once, because every download repeats the warnings about stale sites."""
+    """Passes each message once, because every download repeats it. Only a warning passes again if it changes."""
 
     def __init__(self) -> None:
         super().__init__()
         self._last_messages: dict[object, str] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING and record.msg in self._last_messages:
+            return False
         last_message = self._last_messages.get(record.msg)
         self._last_messages[record.msg] = record.getMessage()
         return last_message != record.getMessage()

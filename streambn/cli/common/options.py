@@ -1,7 +1,8 @@
 """Options that several commands share. Importing this module loads no numerical library."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 
@@ -100,6 +101,23 @@ def add_connection_options(command: _Command) -> _Command:
         ),
         add_keys_option,
     )(command)
+
+
+def add_selection_options(command: _Command) -> _Command:
+    """Add --site, --since and --until. The command gets those that were given as one dict, `selection`."""
+
+    @click.option("--site", multiple=True, metavar="NAME", help="Use only this site's events. Repeatable.")
+    @click.option("--since", metavar="TIME", help="Use only events counted after TIME: ISO 8601, or an age such as 7d.")
+    @click.option("--until", metavar="TIME", help="Use only events counted up to TIME.")
+    @functools.wraps(command)
+    def run_command(site: tuple[str, ...], since: str | None, until: str | None, **options: Any) -> None:
+        values = {"site": site or None, "since": since, "until": until}
+        selection = {name: value for name, value in values.items() if value is not None}
+        if selection and options.get("network") is not None:
+            raise click.UsageError("--site, --since and --until select from a coordinator, so they exclude --network.")
+        command(selection=selection, **options)
+
+    return cast(_Command, run_command)
 
 
 def add_format_options(command: _Command) -> _Command:

@@ -1,0 +1,1 @@
+"""History records of the sites' exact counts, and selections from them."""
