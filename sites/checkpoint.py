@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from msgspec import Struct
 
 from streambn.errors import SourceError, StorageError
@@ -19,13 +20,14 @@ from streambn.storage import DATABASE_NAME, Change, StateDirectory, pack_counts,
 _REJECTED_FILE_NAME = "rejected.jsonl"
 
 
-class _StoredSite(Struct):
+class _StoredSite(Struct, omit_defaults=True):
     name: str
     incarnation: int
     event_count: int
     rejected_count: int
     rejected_file_size: int
     counts: bytes
+    imputed_totals: list[int] | None = None
 
 
 def get_default_state_directory(name: str) -> Path:
@@ -51,6 +53,7 @@ class SiteStore:
         self.checkpoint: Checkpoint | None = None
         self._changed_positions: dict[str, bytes] = {}
         self._changed_claims: frozenset[Claim] | None = None
+        self._changed_window: bytes | None = None
         self._rejected_file_size = 0
         self._has_unsynced_rows = False
         try:
@@ -63,6 +66,10 @@ class SiteStore:
 
     def read_positions(self) -> dict[str, bytes]:
         return dict(self._directory.read_section("positions", bytes))
+
+    def read_window(self) -> bytes:
+        """Return the recent events that the site's local model is fitted to."""
+        return dict(self._directory.read_section("window", bytes)).get("", b"")
 
     def read_claims(self) -> frozenset[Claim]:
         return dict(self._directory.read_section("claims", frozenset[Claim])).get("", frozenset())
@@ -83,7 +90,7 @@ class SiteStore:
                 )
 
     def stage_batch(self, batch: CountedBatch) -> None:
-        """Record a batch's positions and rejected rows, which become durable with the next commit."""
+        """Record a batch's positions, window and rejected rows, which become durable with the next commit."""
         if batch.rejected_rows:
             lines = "".join(json.dumps(asdict(row)) + "\n" for row in batch.rejected_rows)
             with self._directory.translate_errors("write to"), self.rejected_path.open("ab") as file:
@@ -91,6 +98,7 @@ class SiteStore:
                 self._rejected_file_size = file.tell()
             self._has_unsynced_rows = True
         self._changed_positions |= batch.positions
+        self._changed_window = batch.window or self._changed_window
 
     def commit_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._has_unsynced_rows:
@@ -103,17 +111,20 @@ class SiteStore:
             checkpoint.rejected_count,
             self._rejected_file_size,
             pack_counts(checkpoint.counts),
+            None if checkpoint.imputed_totals is None else checkpoint.imputed_totals.tolist(),
         )
         run_id = next(reversed(checkpoint.run_totals))
         changes: list[Change] = [("site", "", stored), ("runs", str(run_id), checkpoint.run_totals[run_id])]
         changes += [("positions", key, position or None) for key, position in self._changed_positions.items()]
         if self._changed_claims is not None:
             changes.append(("claims", "", self._changed_claims))
+        if self._changed_window:
+            changes.append(("window", "", self._changed_window))
         if not self._has_network:
             changes.append(("network", "", serialize_network(checkpoint.network)))
         self._directory.commit_changes(changes)
         self._changed_positions, self._has_network, self._has_unsynced_rows = {}, True, False
-        self._changed_claims = None
+        self._changed_claims = self._changed_window = None
 
     def close(self) -> None:
         self._directory.close()
@@ -135,6 +146,7 @@ class SiteStore:
             stored.event_count,
             stored.rejected_count,
             {int(run_id): total for run_id, total in self._directory.read_section("runs", int)},
+            np.array(stored.imputed_totals) if stored.imputed_totals else None,
         )
         self._rejected_file_size = stored.rejected_file_size
 

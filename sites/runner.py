@@ -120,7 +120,9 @@ class SiteRunner:
             if batch.held_file_count is not None and batch.held_file_count != self._machine.held_file_count:
                 self._machine.held_file_count = batch.held_file_count
                 self._machine.request_flush()
-            self._machine.add_counts(batch.counts, batch.event_count, now, len(batch.rejected_rows))
+            self._machine.add_counts(
+                batch.counts, batch.event_count, now, len(batch.rejected_rows), batch.imputed_totals
+            )
             return self._machine.handle_timer(now)
 
         self._run_handler(add_counts)

@@ -13,6 +13,7 @@ from typing import Self
 from streambn.errors import ParameterError, SourceError, StreambnError
 from streambn.events.accumulator import EventAccumulator
 from streambn.events.batches import CountedBatch
+from streambn.events.em.streaming import StreamCounter
 from streambn.networks.network import Network
 from streambn.protocol.dealer import DEFAULT_TIMEOUT, validate_duration
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
@@ -47,6 +48,7 @@ class Site:
         timeout: Seconds to wait for the coordinator on entering and in `flush`.
         close_timeout: Seconds to wait for the acknowledgement of the final report.
         unobserved: Variables that the events may lack.
+        incomplete: For a family with a missing value, add its expected counts ("em") or "skip" it.
         format: The format of event files, if their extension does not give it.
         encoding: The text encoding of event files.
         duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes.
@@ -64,6 +66,7 @@ class Site:
         timeout: float = DEFAULT_TIMEOUT,
         close_timeout: float = DEFAULT_CLOSE_TIMEOUT,
         unobserved: Iterable[str] = (),
+        incomplete: str = "em",
         format: str | None = None,
         encoding: str = "utf-8",
         duplicates: str | None = None,
@@ -81,7 +84,9 @@ class Site:
             validate_duration("close_timeout", close_timeout),
             claims_files=duplicates != "count",
         )
-        self._read_options = ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
+        self._read_options = ReadOptions(
+            format, encoding, collect_names(unobserved), duplicates=duplicates, incomplete=incomplete
+        )
         self._started_runner: SiteRunner | None = None
         self._is_open = self._has_following_failed = False
         self._logged_row_count = 0
@@ -113,7 +118,9 @@ class Site:
         await runner.wait_for_network()
         self._started_runner = runner
         try:
-            self._accumulator = EventAccumulator(self.network, self._read_options)
+            window = runner.store.read_window() if runner.store else b""
+            self._counter = StreamCounter(self.network, self._read_options, runner.checkpoint.counts, window)
+            self._accumulator = EventAccumulator(self.network, self._read_options, self._counter)
         except StreambnError:
             await runner.close(has_failed=False)
             raise
@@ -197,7 +204,13 @@ class Site:
             if self._run_options.claims_files:
                 claim_sources(create_file_claims(paths, options), needs_answer=False)
             yield from count_sources(
-                self.network, paths, options, positions=positions, stop=stop, claim_partitions=claim_partitions
+                self.network,
+                paths,
+                options,
+                positions=positions,
+                stop=stop,
+                claim_partitions=claim_partitions,
+                counter=self._counter,
             )
 
         async with self._reader_lock:
@@ -223,6 +236,8 @@ class Site:
                 return
             self._buffer.close()
             self._drain_buffer()
+            if window := self._counter.drain_window():
+                self._runner.add_batch(replace_fields(self._counter.create_empty_batch(), window=window))
             self._is_open = False
         try:
             await self._runner.claim_followed_files(self._read_options)

@@ -63,6 +63,8 @@ class Checkpoint:
     rejected_count: int = 0
     # The last event total of each run, oldest first. A restored or copied directory lacks the later entries.
     run_totals: dict[int, int] = field(default_factory=dict)
+    # The part of each variable's counts that is imputed, if any.
+    imputed_totals: IntArray | None = None
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,14 @@ class SiteStateMachine:
     def _is_closing(self) -> bool:
         return self._outcome is not Outcome.RUNNING
 
-    def add_counts(self, counts: IntArray, event_count: int, now: float, rejected_count: int = 0) -> None:
+    def add_counts(
+        self,
+        counts: IntArray,
+        event_count: int,
+        now: float,
+        rejected_count: int = 0,
+        imputed_totals: IntArray | None = None,
+    ) -> None:
         """Add a batch of events. Call `handle_timer` afterwards."""
         assert self.checkpoint is not None
         assert not self._is_closing
@@ -150,6 +159,9 @@ class SiteStateMachine:
         self.checkpoint.counts += counts
         self.checkpoint.event_count += event_count
         self.checkpoint.rejected_count += rejected_count
+        if imputed_totals is not None:
+            previous_totals = self.checkpoint.imputed_totals
+            self.checkpoint.imputed_totals = imputed_totals + (0 if previous_totals is None else previous_totals)
         self._needs_commit = True
 
     def request_flush(self) -> int:

@@ -7,10 +7,12 @@ from typing import Literal
 import numpy as np
 
 from streambn.events.accumulator import EventAccumulator
+from streambn.events.em.rounding import round_counts
+from streambn.events.em.stored import StoringCounter
 from streambn.model import Model, read_network_source, read_source_counts
 from streambn.networks.counts import Counts
-from streambn.networks.cpds import compute_pseudo_counts
-from streambn.networks.network import Network
+from streambn.networks.cpds import compute_cpds, compute_pseudo_counts
+from streambn.networks.network import FloatArray, Network
 from streambn.tables.read_options import ReadOptions, collect_names
 
 
@@ -23,6 +25,7 @@ class Estimator:
         prior: The pseudo-count of every cell, or "auto" for 1 / J in a variable with J states.
         prior_events: The weight, in events per CPD row, of the CPDs that come with `network`.
         unobserved: The variables that events may lack.
+        incomplete: For a family with a missing value, add its expected counts ("em") or "skip" it.
         format: The format of event files, if their extension does not give it.
         encoding: The text encoding of event files.
         duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes.
@@ -35,6 +38,7 @@ class Estimator:
         *,
         prior_events: float = 0,
         unobserved: Iterable[str] = (),
+        incomplete: str = "em",
         format: str | None = None,
         encoding: str = "utf-8",
         duplicates: str | None = None,
@@ -42,9 +46,11 @@ class Estimator:
         initial_counts = read_source_counts(network)
         self.network, file_cpds = read_network_source(initial_counts or network)
         self._pseudo_counts = compute_pseudo_counts(self.network, prior, prior_events, file_cpds)
-        self._accumulator = EventAccumulator(
-            self.network, ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates)
-        )
+        options = ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates, incomplete=incomplete)
+        self._counter = StoringCounter(self.network, options)
+        self._accumulator = EventAccumulator(self.network, options, self._counter)
+        # The imputed counts by cell and by variable, until more events are added.
+        self._imputation: tuple[FloatArray, FloatArray] | None = None
         self._counts = np.zeros(self.network.cell_count, dtype=np.int64)
         self._imputed_totals = np.zeros(self.network.variable_count, dtype=np.int64)
         self._drained_event_count = 0
@@ -65,7 +71,11 @@ class Estimator:
 
         A path may be a directory, or "-" for standard input. If this raises an error, none of `events` is added.
         """
-        self._accumulator.add_events(events)
+        if isinstance(events, dict):
+            self._accumulator.add_events(events)
+        else:
+            with self._counter.rows.roll_back_on_error():
+                self._accumulator.add_events(events)
 
     def get_model(self) -> Model:
         """Return the model of the events added so far. Without a prior, it is their maximum likelihood estimate.
@@ -75,13 +85,26 @@ class Estimator:
         >>> estimator.get_model().get_probability({"coin": "heads"})
         0.75
         """
-        return Model._from_estimate(self.network, self.get_counts().compute_cpds())
+        imputed_counts, _ = self._update_counts()
+        cpds = compute_cpds(self.network, self._counts + imputed_counts, self._pseudo_counts)
+        return Model._from_estimate(self.network, cpds)
 
     def get_counts(self) -> Counts:
-        """Return the counts of the events added so far, with the prior. `save_counts` writes them to a file."""
+        """Return the counts of the events added so far, with the prior. `save_counts` writes them to a file.
+
+        Imputed counts are rounded to integers.
+        """
+        imputed_counts, max_totals = self._update_counts()
+        counts = round_counts(self.network, imputed_counts, max_totals, np.random.default_rng(self.event_count))
+        imputed_totals = self._imputed_totals + np.add.reduceat(counts, self.network.cell_offsets[:-1])
+        return Counts(self.network, self.event_count, self._counts + counts, imputed_totals, self._pseudo_counts)
+
+    def _update_counts(self) -> tuple[FloatArray, FloatArray]:
+        """Add the latest events to the counts of complete families, and return the imputation."""
         if batch := self._accumulator.drain_batch():
             self._counts += batch.counts
             self._drained_event_count += batch.event_count
-        return Counts(
-            self.network, self.event_count, self._counts.copy(), self._imputed_totals.copy(), self._pseudo_counts
-        )
+            self._imputation = None
+        if self._imputation is None:
+            self._imputation = self._counter.compute_imputed_counts(self._counts, self._pseudo_counts)
+        return self._imputation

@@ -38,7 +38,7 @@ def test_cases_with_events(shared_directory):
     assert event_paths
     for event_path in event_paths:
         case = json.loads(event_path.with_name("case.json").read_text())
-        estimator = streambn.Estimator(next(event_path.parent.glob("network.*")), case["prior"])
+        estimator = streambn.Estimator(next(event_path.parent.glob("network.*")), case["prior"], incomplete="skip")
         estimator.add_events(event_path)
         for check in case["checks"]:
             probability = estimator.get_model().get_probability(check["event"], check["evidence"])

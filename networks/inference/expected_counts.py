@@ -45,13 +45,16 @@ def compute_expected_counts(
     codes: Codes,
     weights: FloatArray | None = None,
     skipped_variables: Collection[int] = (),
+    *,
+    skips_barren: bool = False,
 ) -> ExpectedCounts:
     """Return the expected counts of the events `codes` under `cpds`. `weights` has one entry per event.
 
     An incomplete family is skipped if a missing member is in `skipped_variables`, or if its connected group of missing
     variables is past the limit of exact inference. It may be skipped in an event of probability 0, so pass positive
     `cpds`. For the posteriors of other families, `skipped_variables` are summed out under `cpds` like any missing
-    variable. A variable with one state is never missing.
+    variable. A variable with one state is never missing. With `skips_barren`, the family of a missing variable without
+    an observed descendant is skipped too: its expected counts would only repeat `cpds`.
 
     >>> network = Network({"rain": ["no", "yes"], "traffic": ["light", "heavy"]}, edges=[("rain", "traffic")])
     >>> result = compute_expected_counts(network, np.array([0.5, 0.5, 0.8, 0.2, 0.4, 0.6]), np.array([[0, 0], [-1, 1]]))
@@ -64,7 +67,9 @@ def compute_expected_counts(
     start = 0
     for columns in iterate_column_chunks(network, codes, _MAX_CHUNK_ENTRIES):
         rows = slice(start, start + columns.shape[1])
-        result.log_probabilities[rows] = _add_chunk(network, cpds, columns, weights[rows], skipped_variables, result)
+        result.log_probabilities[rows] = _add_chunk(
+            network, cpds, columns, weights[rows], skipped_variables, skips_barren, result
+        )
         start = rows.stop
     return result
 
@@ -75,6 +80,7 @@ def _add_chunk(
     columns: Codes,
     weights: FloatArray,
     skipped_variables: Collection[int],
+    skips_barren: bool,
     result: ExpectedCounts,
 ) -> FloatArray:
     """Add one chunk to the counts and totals of `result`, and return its log-probabilities."""
@@ -90,8 +96,10 @@ def _add_chunk(
     columns, is_incomplete, weights = columns.take(events, axis=1), ~is_observed.take(events, axis=1), weights[events]
     is_imputable = is_incomplete & ~_mark_skipped_families(network, columns, skipped_variables)
     is_imputable &= log_probabilities[events] > -np.inf
+    if skips_barren:
+        is_imputable &= ~_mark_barren_variables(network, columns)
     is_imputed = np.zeros_like(is_imputable)
-    for tree, component, evidence in planner.group_events(columns, keeps_barren=True):
+    for tree, component, evidence in planner.group_events(columns, keeps_barren=not skips_barren):
         rows = events[evidence.events]
         if tree is None:
             log_probabilities[rows] = np.nan
@@ -117,3 +125,13 @@ def _mark_skipped_families(network: Network, columns: Codes, skipped_variables: 
         return np.zeros(columns.shape, bool)
     is_listed = np.isin(np.arange(len(columns)), list(skipped_variables))[:, np.newaxis]
     return get_cell_indexer(network).compute_cells(np.where(is_listed & (columns == MISSING_CODE), MISSING_CODE, 0)) < 0
+
+
+def _mark_barren_variables(network: Network, columns: Codes) -> NDArray[np.bool_]:
+    """Return, for each variable and event, whether the variable and all its descendants are missing or certain."""
+    is_barren: NDArray[np.bool_] = columns == MISSING_CODE
+    is_barren[np.equal(network.state_counts, 1)] = True
+    for child in reversed(network.topological_order):
+        for parent in network.parent_indices[child]:
+            is_barren[parent] &= is_barren[child]
+    return is_barren

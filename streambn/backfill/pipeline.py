@@ -12,16 +12,17 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import cast
 
+import numpy as np
+
 from streambn.backfill.splitting import can_split_text
 from streambn.backfill.task_queue import Executor, TaskQueue
 from streambn.backfill.tasks import ByteRange, ClusterError, Counted, Declined, Failed, RowGroups, Task, WholeText
 from streambn.backfill.worker import DIFFERENT_FILE_PROBLEM
 from streambn.errors import ParameterError, StreambnError
-from streambn.events.batches import CountedBatch, EncodedRows
+from streambn.events.batches import BatchCounter, CountedBatch, EncodedRows
 from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
 from streambn.events.pipeline import count_rows
-from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Network
 from streambn.storage import unpack_counts
 from streambn.tables.file_reader import FileReader
@@ -67,13 +68,16 @@ def count_stored_sources(
     report_progress: ProgressCallback | None = None,
     split_size: int | None = None,
     claim_partitions: object = None,
+    counter: BatchCounter | None = None,
 ) -> Iterator[CountedBatch]:
     """Yield the counts, rejected rows and positions that `streambn.events.pipeline.count_sources` would.
 
     `report_progress` takes the stored bytes that are done and their total. `split_size` is a task's size in bytes.
+    `counter` counts the parts that no worker reads.
     """
     retain_heap()
-    context, counter = EventContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
+    context = EventContext(EventEncoder(network, options.unobserved), options)
+    counter = counter or BatchCounter(network)
     table = PositionTable(positions)
     tracker = FileTracker(context, table, stop)
     try:
@@ -154,7 +158,11 @@ def _apply_result(
         return
     context.encoder.warn_of_other_states(context.encoder.unpack_codes(result.code_sample))
     rows = [replace(row, source=reader.file.name, line=row.line + line_offset) for row in result.rejected_rows]
-    yield CountedBatch(unpack_counts(result.counts, context.encoder.network.cell_count), result.event_count, rows)
+    network = context.encoder.network
+    imputed_totals = np.array(result.imputed_totals) if result.imputed_totals else None
+    yield CountedBatch(
+        unpack_counts(result.counts, network.cell_count), result.event_count, rows, imputed_totals=imputed_totals
+    )
 
 
 def _read_part(reader: FileReader, part: WholeText | ByteRange | RowGroups) -> Iterator[Rows]:

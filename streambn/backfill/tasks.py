@@ -84,6 +84,7 @@ class Counted(Struct, tag=True):
     position: Position | None = None
     line_count: int = 0
     checksum: int = 0
+    imputed_totals: list[int] | None = None
 
 
 class Declined(Struct, tag=True):

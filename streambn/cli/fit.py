@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from streambn.cli.common.incomplete_option import add_incomplete_option
 from streambn.cli.common.options import (
     add_duplicates_option,
     add_model_output_option,
@@ -21,6 +22,7 @@ from streambn.estimator import Estimator
 @add_model_output_option
 @add_prior_options
 @add_duplicates_option
+@add_incomplete_option
 @add_source_options
 def run_fit(network: str, sources: tuple[str, ...], output: str, **options: Any) -> None:
     """Learn NETWORK's exact CPDs from each SOURCE, without a coordinator.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
+from streambn.cli.common.incomplete_option import add_incomplete_option
 from streambn.cli.common.options import (
     add_connection_options,
     add_duplicates_option,
@@ -53,6 +54,7 @@ def add_site_options(command: _Command) -> _Command:
             help="How long to wait for the final acknowledgement.",
         ),
         add_duplicates_option,
+        add_incomplete_option,
         add_source_options,
         add_connection_options,
     )(command)

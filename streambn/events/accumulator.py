@@ -1,12 +1,9 @@
 """Counting of the inputs that `add_events` accepts in the Python API."""
 
-import numpy as np
-
-from streambn.events.batches import CountedBatch
+from streambn.events.batches import BatchCounter, CountedBatch
 from streambn.events.encoder import EventEncoder
 from streambn.events.inputs import InputEncoder
-from streambn.networks.counting.cell_counter import CellCounter
-from streambn.networks.network import Codes, Network
+from streambn.networks.network import Network
 from streambn.tables.read_options import ReadOptions
 
 _MAX_BUFFER_SIZE = 2**22
@@ -24,12 +21,13 @@ class EventAccumulator:
     (4, [1, 2])
     """
 
-    def __init__(self, network: Network, options: ReadOptions = _DEFAULT_OPTIONS) -> None:
-        self._network = network
+    def __init__(
+        self, network: Network, options: ReadOptions = _DEFAULT_OPTIONS, counter: BatchCounter | None = None
+    ) -> None:
         self._encoder = EventEncoder(network, options.unobserved)
         self._input_encoder = InputEncoder(self._encoder, options, skips_copies=True)
-        self._counter = CellCounter(network)
-        self._batch = self._create_empty_batch()
+        self._counter = counter or BatchCounter(network)
+        self._batch = self._counter.create_empty_batch()
         self._packed_codes = bytearray()
         self._packed_event_size = network.variable_count * self._encoder.dtype.itemsize
 
@@ -44,41 +42,30 @@ class EventAccumulator:
         An invalid event raises `EventError`, and then none of `events` is added.
         """
         if isinstance(events, dict):
-            self._packed_codes += self._encoder.encode_event(events)
             if len(self._packed_codes) >= _MAX_BUFFER_SIZE:
                 self._count_buffer()
+            self._packed_codes += self._encoder.encode_event(events)
         else:
-            _add_batch(self._batch, self.count_events(events))
+            self._batch.add_counts(self.count_events(events))
 
     def drain_batch(self) -> CountedBatch | None:
         """Return everything added since the last drain, or None if there is nothing."""
         if not self.event_count:
             return None
         self._count_buffer()
-        batch, self._batch = self._batch, self._create_empty_batch()
+        batch, self._batch = self._batch, self._counter.create_empty_batch()
         return batch
 
     def count_events(self, events: object) -> CountedBatch:
         """Return the counts of one input of `add_events`, without adding them."""
-        total = self._create_empty_batch()
+        total = self._counter.create_empty_batch()
         for codes in self._input_encoder.iterate_codes(events):
-            _add_batch(total, self._count_codes(codes))
+            total.add_counts(self._counter.count_codes(codes))
         return total
 
     def _count_buffer(self) -> None:
         if self._packed_codes:
             codes = self._encoder.unpack_codes(self._packed_codes)
             self._encoder.warn_of_other_states(codes)
-            _add_batch(self._batch, self._count_codes(codes))
+            self._batch.add_counts(self._counter.count_codes(codes))
             self._packed_codes = bytearray()
-
-    def _count_codes(self, codes: Codes) -> CountedBatch:
-        return CountedBatch(self._counter.count_codes(codes), len(codes))
-
-    def _create_empty_batch(self) -> CountedBatch:
-        return CountedBatch(np.zeros(self._network.cell_count, dtype=np.int64), 0)
-
-
-def _add_batch(total: CountedBatch, batch: CountedBatch) -> None:
-    total.counts += batch.counts
-    total.event_count += batch.event_count

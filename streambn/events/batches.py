@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import cast
 
+import numpy as np
+
 from streambn.errors import StreambnError
+from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.counting.code_columns import select_chunk_event_count
 from streambn.networks.network import Codes, IntArray, Network
 from streambn.tables.rows import RejectedRow, Rows
@@ -29,6 +32,8 @@ class CountedBatch:
 
     `positions` holds the changed entries of the position table. An empty value deletes its entry.
     `held_file_count` is the number of held files, or None if the batch is not from files.
+    `imputed_totals` is the part of each variable's counts that is imputed, if any. `window` replaces the stored events
+    that a site's local model is fitted to.
     """
 
     counts: IntArray
@@ -36,6 +41,30 @@ class CountedBatch:
     rejected_rows: list[RejectedRow] = field(default_factory=list)
     positions: dict[str, bytes] = field(default_factory=dict)
     held_file_count: int | None = None
+    imputed_totals: IntArray | None = None
+    window: bytes | None = None
+
+    def add_counts(self, other: "CountedBatch") -> None:
+        """Add the events of a later batch, without its rejected rows and positions."""
+        self.counts += other.counts
+        self.event_count += other.event_count
+        if other.imputed_totals is not None:
+            self.imputed_totals = other.imputed_totals + (0 if self.imputed_totals is None else self.imputed_totals)
+        self.window = other.window or self.window
+
+
+class BatchCounter:
+    """Counts events, and skips each incomplete family. The subclasses in `streambn.events.em` do more."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._cell_counter = CellCounter(network)
+
+    def count_codes(self, codes: Codes) -> CountedBatch:
+        return CountedBatch(self._cell_counter.count_codes(codes), len(codes))
+
+    def create_empty_batch(self) -> CountedBatch:
+        return CountedBatch(np.zeros(self.network.cell_count, np.int64), 0)
 
 
 def group_rows(

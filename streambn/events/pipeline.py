@@ -9,10 +9,9 @@ from typing import cast
 import numpy as np
 
 from streambn.errors import StreambnError
-from streambn.events.batches import CountedBatch, EncodedRows, group_rows
+from streambn.events.batches import BatchCounter, CountedBatch, EncodedRows, group_rows
 from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
-from streambn.networks.counting.cell_counter import CellCounter
 from streambn.networks.network import Network
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.scheduling import read_sources
@@ -31,6 +30,7 @@ def count_sources(
     positions: Mapping[str, bytes] | None = None,
     stop: threading.Event | None = None,
     claim_partitions: ClaimPartitions | None = None,
+    counter: BatchCounter | None = None,
 ) -> Iterator[CountedBatch]:
     """Yield the counts of files, directories, pipes and topics, until they end or `stop` is set.
 
@@ -38,7 +38,8 @@ def count_sources(
     precede it. `positions` is the table of what has been counted before, with each batch's changes applied to it. If it
     is None, every source is read from its start. `claim_partitions` is called before a partition's first read.
     """
-    context, counter = EventContext(EventEncoder(network, options.unobserved), options), CellCounter(network)
+    context = EventContext(EventEncoder(network, options.unobserved), options)
+    counter = counter or BatchCounter(network)
     classified_sources = validate_sources(sources, options)
     table = None if positions is None else PositionTable(positions)
     offsets = OffsetTable(positions or {}, claim_partitions)
@@ -63,12 +64,12 @@ def count_sources(
 
 
 def count_rows(
-    encoder: EventEncoder, counter: CellCounter, group: Sequence[EncodedRows], positions: dict[str, bytes]
+    encoder: EventEncoder, counter: BatchCounter, group: Sequence[EncodedRows], positions: dict[str, bytes]
 ) -> CountedBatch:
     codes = np.concatenate([encoder.unpack_codes(b""), *(rows.codes for rows in group)])
     encoder.warn_of_other_states(codes)
     rejected_rows = [row for rows in group for row in rows.rejected_rows]
-    return CountedBatch(counter.count_codes(codes), len(codes), rejected_rows, positions)
+    return replace(counter.count_codes(codes), rejected_rows=rejected_rows, positions=positions)
 
 
 def read_rows(

@@ -7,6 +7,7 @@ from streambn.errors import ParameterError
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet")
 DUPLICATES = ("count", "skip")
+INCOMPLETE = ("em", "skip")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class ReadOptions:
         rotated: A file that does not continue the bytes counted earlier holds new events.
         duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes. By default it
             is held.
+        incomplete: For a family with a missing value, add its expected counts ("em") or "skip" it.
     """
 
     format: str | None = None
@@ -29,10 +31,13 @@ class ReadOptions:
     follow: bool = False
     rotated: bool = False
     duplicates: str | None = None
+    incomplete: str = "em"
 
     def __post_init__(self) -> None:
         if self.duplicates not in (None, *DUPLICATES):
             raise ParameterError(f"`duplicates=` must be 'count' or 'skip', not {self.duplicates!r}.")
+        if self.incomplete not in INCOMPLETE:
+            raise ParameterError(f"`incomplete=` must be 'em' or 'skip', not {self.incomplete!r}.")
 
 
 def collect_names(names: Iterable[str]) -> tuple[str, ...]:

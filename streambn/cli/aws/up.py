@@ -17,6 +17,7 @@ from streambn.cli.aws.shared_options import (
     get_key_root,
     print_tunnel_command,
 )
+from streambn.cli.common.incomplete_option import add_incomplete_option
 from streambn.cli.common.options import add_accuracy_options, add_prior_options, add_source_options
 from streambn.cli.common.output import escape_text, format_count, print_table
 from streambn.coordinator.settings import Settings as CoordinatorSettings
@@ -41,7 +42,7 @@ from streambn.protocol.dealer import validate_duration
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources.validation import validate_sources
 
-_SOURCE_OPTIONS = ("format", "encoding", "unobserved")
+_SOURCE_OPTIONS = ("format", "encoding", "unobserved", "incomplete")
 _COORDINATOR_OPTIONS = ("allocation", "epsilon", "delta", "prior", "prior_events", "half_life")
 
 
@@ -75,6 +76,7 @@ _COORDINATOR_OPTIONS = ("allocation", "epsilon", "delta", "prior", "prior_events
 @click.option("--timeout", default=900.0, metavar="SECONDS", help="How long to wait for the sites.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and create nothing.")
 @add_yes_option
+@add_incomplete_option
 @add_source_options
 @add_accuracy_options
 @add_prior_options

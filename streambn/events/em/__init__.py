@@ -1,0 +1,1 @@
+"""Learning from incomplete events by expectation maximisation (EM)."""
