@@ -132,7 +132,7 @@ class TokenTable:
     ) -> NDArray[np.int32]:
         """Return the codes of the keys that start at `offsets` in `words`, or `INVALID_CODE` if they are not stored."""
         # `take` first copies all the unaligned words, which is faster than indexing unless few of them are needed.
-        first_words = words.take(offsets) if offsets.size * 16 > len(words) else words[offsets]
+        first_words = words.take(offsets, mode="wrap") if offsets.size * 16 > len(words) else words[offsets]
         values = self._probe_slots(first_words, variables, sizes)
         flat_values = values.reshape(-1)
         indices = np.flatnonzero(flat_values < INVALID_CODE)
@@ -151,8 +151,9 @@ class TokenTable:
         hashes >>= np.uint64(self._hash_shift)
         slots = hashes.view(np.int64)
         slots += nodes
-        values = self._values.take(slots)
-        misses = np.flatnonzero(self._words.take(slots) != words)
+        # The slots are in range, and this mode checks that fastest.
+        values = self._values.take(slots, mode="wrap")
+        misses = np.flatnonzero(self._words.take(slots, mode="wrap") != words)
         flat_values = values.reshape(-1)
         flat_values[misses] = INVALID_CODE
         for probe in range(1, _PROBE_COUNT):

@@ -59,7 +59,8 @@ class Sample:
     def factorize_column(self, name: str) -> tuple[Codes, list[str], Counter[str]]:
         """Return a column of the compacted sample as indices, with -1 for a null, tokens, and the tokens' counts."""
         [table] = self._batches
-        cells = table[name].combine_chunks() if name in table.column_names else pa.nulls(len(table), pa.string())
+        index = table.schema.get_field_index(name)
+        cells = table[index].combine_chunks() if index >= 0 else pa.nulls(len(table), pa.string())
         indices, tokens, _ = factorize_values(cells)
         tokens = [
             token if len(token) <= MAX_STATE_LENGTH else token.strip()[: MAX_STATE_LENGTH + 1] for token in tokens

@@ -116,6 +116,8 @@ def convert_column(values: Any, is_typed: bool = True) -> TableColumn:
     """Convert any dense column, or raise `ValueError`. Unless `is_typed`, it is an Arrow array of text from CSV."""
     if isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "iuf":
         return _convert_numbers(np.asarray(values))
+    if isinstance(values, list) and set(map(type, values)) - {type(None)} == {float}:
+        return _convert_numbers(np.array(values, np.float64))
     if is_arrow_array(values):
         import pyarrow
 

@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 
 # A tie goes to the earlier one: commas are common inside the fields of other files, but not the reverse.
 _SEPARATORS = "\t;|,"
-_HEAD_LINE_COUNT = 300
+# The search ends after the larger number of lines, or after the smaller one in a wide table.
+_MIN_HEAD_LINES, _MAX_HEAD_LINES, _HEAD_SIZE = 50, 300, 2**17
 _ROW_AMBIGUITY = "looks like a row"
 _JSON_START = re.compile(r'\s*(?:\[\{|\{"|\[\s*$)')
 # A title that a spreadsheet padded with separators has a label and perhaps a value.
@@ -43,7 +44,7 @@ class HeaderInferrer:
     def __init__(self, source: str) -> None:
         self._source = source
         self._lines: list[str] = []
-        self._filled_count = 0
+        self._filled_count = self._size = 0
 
     def describe_absent_header(self) -> None:
         return None
@@ -52,7 +53,9 @@ class HeaderInferrer:
         self._lines += [""] * (line - 1 - len(self._lines))
         self._lines.append(text)
         self._filled_count += bool(text.strip(_SEPARATORS + " "))
-        return self.finish_search() if self._filled_count == _HEAD_LINE_COUNT else None
+        self._size += len(text)
+        max_count = _MIN_HEAD_LINES if self._size > _HEAD_SIZE else _MAX_HEAD_LINES
+        return self.finish_search() if self._filled_count >= max_count else None
 
     def finish_search(self) -> Header | None:
         separator, records, rows = _find_table("\n".join(self._lines) + "\n")

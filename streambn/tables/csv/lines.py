@@ -48,7 +48,7 @@ class Lines:
     def locate_cells(self, lines: Indices, columns: Indices) -> tuple[Indices, Indices]:
         """Return the offsets of the delimiters before and after each cell of some plain lines."""
         is_whole_chunk = len(lines) == len(self.is_plain) > 0 and len(columns) == self._field_count
-        if is_whole_chunk and (columns == np.arange(len(columns))).all():
+        if is_whole_chunk and (columns[1:] > columns[:-1]).all():
             return self._delimiters[:-1].reshape(len(lines), -1), self._delimiters[1:].reshape(len(lines), -1)
         indices = self._first_delimiters[lines, np.newaxis] + columns
         return self._delimiters.take(indices), self._delimiters[1:].take(indices)
