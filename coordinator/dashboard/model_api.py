@@ -14,14 +14,23 @@ from streambn.coordinator.dashboard.graphs import describe_graph, describe_neigh
 from streambn.coordinator.dashboard.middleware import create_json_response
 from streambn.coordinator.dashboard.parameters import get_client_route, read_parameters
 from streambn.coordinator.dashboard.throttling import ThrottledValue
+from streambn.coordinator.history.reader import SelectedCounts
 from streambn.coordinator.slow_requests import FairExecutor
 from streambn.coordinator.state_machine import CoordinatorStateMachine
 from streambn.errors import ProtocolError
 from streambn.protocol.requests import Assignment, Evidence, Token, Variables
+from streambn.protocol.selections import parse_time
 from streambn.queries import QueryEngine, Subject
 
 
-class _QueryParameters(Struct, forbid_unknown_fields=True):
+class _WindowParameters(Struct, forbid_unknown_fields=True, kw_only=True):
+    """There is no `site`, which needs the role `analyst`."""
+
+    since: Token | None = None
+    until: Token | None = None
+
+
+class _QueryParameters(_WindowParameters):
     event: Assignment | None = None
     variable: Token | None = None
     variables: Variables | None = None
@@ -39,7 +48,7 @@ class _QueryParameters(Struct, forbid_unknown_fields=True):
         return subjects[0] if subjects else None
 
 
-class _CpdParameters(Struct, forbid_unknown_fields=True):
+class _CpdParameters(_WindowParameters):
     variable: Token
     given: Assignment = msgspec.field(default_factory=dict)
     page: Annotated[int, Meta(ge=0)] = 0
@@ -57,6 +66,7 @@ class ModelApi:
     ) -> None:
         self._network = network = machine.registry.network
         self._views = machine.views
+        self._history = machine.history
         self._query_executor = query_executor
         self._page_executor = page_executor
         self._engine = QueryEngine(network)
@@ -76,7 +86,10 @@ class ModelApi:
         query = self._engine.parse_query(
             parameters.get_subject(), parameters.given, parameters.do, is_most_probable=parameters.most_probable
         )
-        view = self._views.get_view(time.monotonic())
+        if selected := await self._select_counts(request, parameters):
+            view = selected.create_view()
+        else:
+            view = self._views.get_view(time.monotonic())
         compute_answer = partial(self._engine.answer_query, query, view)
         if self._engine.is_cheap(query, view):
             return create_json_response(compute_answer())
@@ -89,9 +102,12 @@ class ModelApi:
         parameters = await read_parameters(request, _CpdParameters)
         variable = self._matcher.match_variable(parameters.variable)
         fixed_codes = self._matcher.encode_assignment(parameters.given)
-        cpds, counts = self._cpds_and_counts.get_value()
+        if selected := await self._select_counts(request, parameters):
+            cpds, counts = selected.counts.compute_cpds(), selected.counts.cell_counts.astype(float)
+        else:
+            cpds, counts = self._cpds_and_counts.get_value()
         page = describe_cpd_page(self._network, variable, cpds, counts, fixed_codes, parameters.page)
-        return create_json_response(page)
+        return create_json_response(page | {"window": selected.window} if selected else page)
 
     async def get_graph(self, request: web.Request) -> web.Response:
         parameters = await read_parameters(request, _GraphParameters)
@@ -103,6 +119,12 @@ class ModelApi:
         if self._graph is None:
             self._graph = self._page_executor.submit_job(route, lambda: _encode_json(describe_graph(self._network)))
         return create_json_response(await asyncio.shield(self._graph))
+
+    async def _select_counts(self, request: web.Request, parameters: _WindowParameters) -> SelectedCounts | None:
+        if parameters.since is None and parameters.until is None:
+            return None
+        times = parse_time("since", parameters.since), parse_time("until", parameters.until)
+        return await self._query_executor.submit_job(get_client_route(request), self._history.select_records(*times))
 
 
 def _encode_json(value: object) -> msgspec.Raw:

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from streambn.coordinator.dashboard.history_api import HistoryApi
 from streambn.coordinator.dashboard.middleware import (
     add_security_headers,
     convert_errors,
@@ -46,10 +47,14 @@ async def serve_http(
     async with contextlib.AsyncExitStack() as resources:
         listener = resources.enter_context(_create_listener(settings))
         page_executor = resources.enter_context(contextlib.closing(FairExecutor("streambn-http")))
-        status_api = StatusApi(machine, page_executor)
+        history_executor = resources.enter_context(contextlib.closing(FairExecutor("streambn-changes")))
+        history_api = HistoryApi(machine.history, history_executor)
+        status_api = StatusApi(machine, page_executor, history_api)
         resources.callback(asyncio.create_task(status_api.record_history()).cancel)
         runner = web.AppRunner(
-            _create_application(settings, progress, status_api, ModelApi(machine, query_executor, page_executor)),
+            _create_application(
+                settings, progress, status_api, history_api, ModelApi(machine, query_executor, page_executor)
+            ),
             access_log=None,
             logger=logger,
             handler_cancellation=True,
@@ -76,7 +81,7 @@ def _create_listener(settings: HttpSettings) -> socket.socket:
 
 
 def _create_application(
-    settings: HttpSettings, progress: Progress, status_api: StatusApi, model_api: ModelApi
+    settings: HttpSettings, progress: Progress, status_api: StatusApi, history_api: HistoryApi, model_api: ModelApi
 ) -> web.Application:
     file_handlers = {
         "/" if file.name == "index.html" else f"/static/{file.name}": _create_file_handler(file.read_bytes(), mime_type)
@@ -96,6 +101,9 @@ def _create_application(
             web.get("/api/status", status_api.get_status),
             web.get("/api/overview", status_api.get_overview),
             web.get("/api/sites", status_api.get_site_page),
+            web.get("/api/history", history_api.get_history),
+            web.get("/api/changes", history_api.get_changes),
+            web.get("/api/changes/latest", history_api.get_latest_changes),
             web.get("/api/network", model_api.get_network),
             web.get("/api/graph", model_api.get_graph),
             web.post("/api/cpd", model_api.get_cpd_page),

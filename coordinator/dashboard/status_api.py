@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from streambn.coordinator.dashboard import metrics
 from streambn.coordinator.dashboard.history import SAMPLE_INTERVAL, History, Period
+from streambn.coordinator.dashboard.history_api import HistoryApi
 from streambn.coordinator.dashboard.middleware import create_json_response
 from streambn.coordinator.dashboard.parameters import get_client_route, read_parameters
 from streambn.coordinator.dashboard.throttling import ThrottledValue
@@ -31,7 +32,8 @@ class _SiteParameters(Struct, forbid_unknown_fields=True):
 
 
 class StatusApi:
-    def __init__(self, machine: CoordinatorStateMachine, page_executor: FairExecutor) -> None:
+    def __init__(self, machine: CoordinatorStateMachine, page_executor: FairExecutor, history_api: HistoryApi) -> None:
+        self._history_api = history_api
         self._machine = machine
         self._page_executor = page_executor
         self._start_time = time.monotonic()
@@ -51,8 +53,11 @@ class StatusApi:
         return create_json_response(self._status.get_value())
 
     async def get_metrics(self, request: web.Request) -> web.Response:
+        changes = await self._history_api.load_latest_changes()
         status = self._status.get_value()
-        body = await self._page_executor.submit_job(get_client_route(request), lambda: metrics.format_metrics(status))
+        body = await self._page_executor.submit_job(
+            get_client_route(request), lambda: metrics.format_metrics(status, changes)
+        )
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def get_overview(self, request: web.Request) -> web.Response:

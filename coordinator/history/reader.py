@@ -24,6 +24,8 @@ from streambn.protocol.reports import STALE_TIMEOUT
 from streambn.protocol.selections import Selection, Time
 from streambn.queries import ModelView, create_count_view
 
+_NO_READINGS = ReadResult(np.zeros(0, np.int64), {}, [])
+
 
 class SelectedCounts(NamedTuple):
     """`stale_sites` had earlier counts at an end of the window. `rest` has all other events, if it was requested."""
@@ -87,10 +89,35 @@ class HistoryReader:
         needs_rest: bool = False,
     ) -> list[Instruction]:
         """Call `handle_selection` once the sites have been read, or raise `StreambnError` for an invalid selection."""
-        names, version, wall_time = selection.sites, self.store.version, int(1000 * self._get_wall_time())
+        names = selection.sites
+        select_counts = self._resolve_selection(names, selection.since, selection.until, needs_rest=needs_rest)
+
+        def handle_result(result: ReadResult) -> list[Instruction]:
+            return handle_selection(partial(select_counts, result), result.unanswered_sites)
+
+        if selection.until is not None and not needs_rest:
+            return handle_result(_NO_READINGS)
+        return self._read_sites(None if needs_rest else names, selection.timeout, handle_result, now, route)
+
+    def select_records(self, since: Time | None, until: Time | None) -> Callable[[], SelectedCounts]:
+        """Return a slow function that selects from all sites and reads none. `until` defaults to the last record."""
+        return partial(self._resolve_selection(None, since, 0.0 if until is None else until), _NO_READINGS)
+
+    def find_record(self, parameter: str, time: Time | None) -> HistoryRecord | None:
+        if time is None:
+            return None
+        if isinstance(time, datetime):
+            return self.store.find_record(parameter, convert_to_milliseconds(time))
+        return self.store.find_record(parameter, 1000 * (self._get_wall_time() - time))
+
+    def _resolve_selection(
+        self, names: list[str] | None, since: Time | None, until: Time | None, *, needs_rest: bool = False
+    ) -> Callable[[ReadResult], SelectedCounts]:
+        """Find the records now, so that they precede the readings."""
+        version, wall_time = self.store.version, int(1000 * self._get_wall_time())
         for name in names or ():
             self._registry.get_record(name)
-        first, last = self.find_record("since", selection.since), self.find_record("until", selection.until)
+        first, last = self.find_record("since", since), self.find_record("until", until)
         if first and last and first.time >= last.time:
             raise QueryError(
                 f"The window is empty: `since=` means the history record {format_time(first.time)}, and `until=` "
@@ -106,28 +133,16 @@ class HistoryReader:
                 return self.store.sum_readings(readings, stale_sites)
 
             with self.store.hold_version(version):
-                vector = self.store.read_vector(last, names) if last else sum_readings(names)
+                vector = self.store.read_vector(last.time, names) if last else sum_readings(names)
                 total = None if not needs_rest else sum_readings(None) if last or names else vector
                 if first:
-                    vector = vector - self.store.read_vector(first, names)
+                    vector = vector - self.store.read_vector(first.time, names)
             for record in filter(None, (first, last)):
                 stale_sites |= set(record.unanswered_sites).intersection(names or record.unanswered_sites)
             rest = None if total is None else self.convert_to_counts(total - vector)
             return SelectedCounts(self.convert_to_counts(vector), window, sorted(stale_sites), rest)
 
-        def handle_result(result: ReadResult) -> list[Instruction]:
-            return handle_selection(partial(select_counts, result), result.unanswered_sites)
-
-        if last and not needs_rest:
-            return handle_result(ReadResult(np.zeros(0, np.int64), {}, []))
-        return self._read_sites(None if needs_rest else names, selection.timeout, handle_result, now, route)
-
-    def find_record(self, parameter: str, time: Time | None) -> HistoryRecord | None:
-        if time is None:
-            return None
-        if isinstance(time, datetime):
-            return self.store.find_record(parameter, convert_to_milliseconds(time))
-        return self.store.find_record(parameter, 1000 * (self._get_wall_time() - time))
+        return select_counts
 
     def _read_sites(
         self,

@@ -99,9 +99,7 @@ class HistoryStore:
     def find_record(self, parameter: str, milliseconds: float) -> HistoryRecord:
         """Return the latest record at or before the time that `parameter` gave."""
         if not (records := self.records):
-            raise QueryError(
-                f"`{parameter}=` needs a history record, and there is none. Run `streambn history record`."
-            )
+            raise QueryError("A time needs a history record, and there is none. Run `streambn history record`.")
         if index := bisect_right(records, milliseconds, key=lambda record: convert_to_milliseconds(record.time)):
             return records[index - 1]
         raise QueryError(f"`{parameter}=` is before the first history record, {format_time(records[0].time)}.")
@@ -118,9 +116,9 @@ class HistoryStore:
                 raise ProtocolError("A site was removed or replaced during the request. Try again.", "busy")
             yield
 
-    def read_vector(self, record: HistoryRecord, names: list[str] | None) -> IntArray:
+    def read_vector(self, record_time: datetime, names: list[str] | None) -> IntArray:
         """Sum the counts of these sites, or of all. Call this inside `hold_version`."""
-        if (time := convert_to_milliseconds(record.time)) not in self._records:
+        if (time := convert_to_milliseconds(record_time)) not in self._records:
             raise ProtocolError("The history was thinned during the request. Try again.", "busy")
         rows = (self._read_row(name, time) for name in ([_TOTAL_NAME] if names is None else names))
         return sum(rows, vectors.create_zero_vector(self.network))

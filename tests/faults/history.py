@@ -76,7 +76,7 @@ class HistoryChecker:
 
     def _read_counts(self, record, names):
         with self._store.hold_version(self._store.version):
-            return tuple(self._store.read_vector(record, names)[: 1 + NETWORK.cell_count].tolist())
+            return tuple(self._store.read_vector(record.time, names)[: 1 + NETWORK.cell_count].tolist())
 
 
 def _dominates(stream, previous):

@@ -24,7 +24,7 @@ def add_record(store, time, counts):
 
 def read_counts(store, record, names=None):
     with store.hold_version(store.version):
-        return store.read_vector(record, names)[1:3].tolist()
+        return store.read_vector(record.time, names)[1:3].tolist()
 
 
 def test_records_are_kept_hourly_then_daily_then_weekly():
