@@ -58,13 +58,13 @@ class CsvEventParser(CsvParser[EncodedRows]):
     def convert_lines(self, lines: Lines, first_line: int) -> EncodedRows:
         # Without a column to read, no code shows that a line is blank or a header.
         lines.is_plain &= bool(self._columns) and not self._partition_error
-        plain_lines = np.flatnonzero(lines.is_plain)
+        plain_lines = lines.is_plain.nonzero()[0]
         delimiters, stops = lines.locate_cells(plain_lines, self._column_indices)
         codes = self._token_table.encode_fields(lines.data, self._variables, delimiters, stops - delimiters)
         if codes.min(initial=0) < 0:
             is_invalid_or_empty = (codes.min(axis=1) == INVALID_CODE) | (codes.max(axis=1) == MISSING_CODE)
             lines.is_plain[plain_lines[is_invalid_or_empty]] = False
-        for line in plain_lines[self._find_heading_candidates(codes)].tolist():
+        for line in plain_lines[self._find_heading_candidates(codes)].tolist() if self._heading_flags else ():
             if self._may_be_heading(lines.get_text(line, line + 1)):
                 lines.is_plain[line] = False
         shape = len(lines.is_plain), self._encoder.network.variable_count
@@ -99,7 +99,7 @@ class CsvEventParser(CsvParser[EncodedRows]):
 
     def _find_heading_candidates(self, codes: Codes) -> IntArray:
         """Return the rows in which every code is one that the settings could have given to a heading or blank row."""
-        rows = np.arange(len(codes) if self._heading_flags else 0)
+        rows = np.arange(len(codes))
         for column, flags in enumerate(self._heading_flags):
             rows = rows[flags.take(codes[rows, column])]
             if not len(rows):

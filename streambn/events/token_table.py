@@ -68,7 +68,7 @@ class TokenTable:
             self._allocate_slots(hash_bits + (hash_bits < _MAX_SPELLING_HASH_BITS))
         words = np.ndarray(len(data) - WORD_SIZE, dtype="<u8", buffer=data, offset=1, strides=1)
         codes = self._find_codes(words, variables, delimiters, sizes).astype(self._dtype)
-        misses = np.flatnonzero(codes == INVALID_CODE)
+        misses = (codes.ravel() == INVALID_CODE).nonzero()[0]
         is_invalid_row = np.zeros(len(codes), dtype=np.bool_)
         # The keys that a sample of the misses adds to the table usually match most of the others.
         group_size = _FIRST_MISS_GROUP_SIZE
@@ -135,7 +135,7 @@ class TokenTable:
         first_words = words.take(offsets, mode="wrap") if offsets.size * 16 > len(words) else words[offsets]
         values = self._probe_slots(first_words, variables, sizes)
         flat_values = values.reshape(-1)
-        indices = np.flatnonzero(flat_values < INVALID_CODE)
+        indices = (flat_values < INVALID_CODE).nonzero()[0]
         depth = 0
         while len(indices):
             depth += WORD_SIZE
@@ -153,7 +153,7 @@ class TokenTable:
         slots += nodes
         # The slots are in range, and this mode checks that fastest.
         values = self._values.take(slots, mode="wrap")
-        misses = np.flatnonzero(self._words.take(slots, mode="wrap") != words)
+        misses = (self._words.take(slots, mode="wrap") != words).ravel().nonzero()[0]
         flat_values = values.reshape(-1)
         flat_values[misses] = INVALID_CODE
         for probe in range(1, _PROBE_COUNT):

@@ -73,4 +73,6 @@ def test_key_that_never_appears_is_an_error(tmp_path, is_tracking):
     store = Store(is_tracking=is_tracking)
     with pytest.raises(SourceError, match=r"no key for the variable 'traffic'.*'trafic'.*unobserved="):
         store.read_sources(path)
-    assert not store.positions
+    if is_tracking:
+        assert store.event_count == 0
+        assert store.read_sources(path, unobserved=("traffic",)).event_count == 1

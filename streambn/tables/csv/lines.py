@@ -22,7 +22,7 @@ class Lines:
         self.data = b"".join((b"\n", chunk, bytes(PADDING_SIZE)))
         self._delimiters, self._first_delimiters, irregular_lines = locate_fields(self.data, separator)
         self.line_breaks = self._delimiters[self._first_delimiters]
-        self.is_plain = np.diff(self._first_delimiters) == field_count
+        self.is_plain = self._first_delimiters[1:] - self._first_delimiters[:-1] == field_count
         self.is_plain[irregular_lines] = False
         if _BACKSLASH in chunk or UNDECODABLE_BYTE in chunk:
             characters = np.frombuffer(self.data, np.uint8)

@@ -72,9 +72,9 @@ def locate_fields(data: bytes, separator: str) -> tuple[Indices, Indices, Indice
     if _QUOTE in data:
         is_quoted, irregular_lines = _find_quoted_text(characters == _QUOTE, is_line_break, is_delimiter)
         is_delimiter &= ~is_quoted
-    delimiters = np.flatnonzero(is_delimiter)
+    delimiters = is_delimiter.nonzero()[0]
     # If all lines have one field count, the line breaks need no search.
-    line_break_count = np.count_nonzero(is_line_break)
+    line_break_count = int(np.count_nonzero(is_line_break))
     indices = np.arange(line_break_count) * max(1, (len(delimiters) - 1) // max(1, line_break_count - 1))
     if not is_line_break.take(delimiters.take(indices)).all():
         indices = np.flatnonzero(is_line_break.take(delimiters))
