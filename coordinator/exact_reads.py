@@ -23,6 +23,7 @@ from streambn.errors import ProtocolError
 from streambn.networks.network import IntArray
 from streambn.protocol.codec import encode_message
 from streambn.protocol.integer_codec import decode_indices, decode_sparse_values, encode_indices
+from streambn.protocol.read_bases import ReadBase
 from streambn.protocol.reports import SNAPSHOT_SEQUENCE, Read, ReadReply
 from streambn.protocol.requests import MAX_PENDING_REQUESTS
 
@@ -121,8 +122,16 @@ class ExactReads:
         if not all(request.variables <= variables for request in requests):
             raise ProtocolError(f"Invalid reply: it lacks variables of read {reply.number}.")
         cells = self._select_cells(variables)
-        counts = decode_sparse_values(reply.counts, len(cells))
+        is_complete, base = len(cells) == self._registry.network.cell_count, epoch.read_base
+        if not reply.base_serial:
+            counts = decode_sparse_values(reply.counts, len(cells))
+        elif is_complete and base and base.serial == reply.base_serial:
+            counts = base.decode_counts(reply.counts, reply.event_count)
+        else:
+            return []  # Another reply has replaced its base. The `Read` is repeated if it is still needed.
         reading = self._registry.create_reading(name, cells, counts, reply.event_count)
+        if is_complete:
+            epoch.read_base = ReadBase.create(reply.serial, reply.event_count, counts)
         return self._store_reading(name, _StoredReading(reply.number, cells, reading), now)
 
     def handle_snapshot(self, epoch: Epoch, now: float) -> list[Instruction]:
@@ -177,7 +186,8 @@ class ExactReads:
             self._retry_times[name] = now + _RETRY_INTERVAL
             epoch = self._registry.epochs_by_name.get(name)
             if epoch and epoch.sequence >= SNAPSHOT_SEQUENCE:
-                instructions += self._send_frame(epoch.route, encode_message(Read(epoch.id, self.number, variables)))
+                read = Read(epoch.id, self.number, variables, epoch.read_base.serial if epoch.read_base else 0)
+                instructions += self._send_frame(epoch.route, encode_message(read))
         if self._unsent_names:
             self._batch_time = now + _SEND_BATCH_INTERVAL
         return instructions

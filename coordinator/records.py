@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from streambn.answers import SiteState, SiteStatus
 from streambn.counters.shares import Share
+from streambn.protocol.read_bases import ReadBase
 from streambn.protocol.reports import STALE_TIMEOUT, Claim, Hello
 
 
@@ -80,6 +81,7 @@ class Epoch:
     # The acknowledgement of report `sequence`, repeated for a duplicate.
     ack_frame: bytes = b""
     is_closed: bool = False
+    read_base: ReadBase | None = None
 
     def has_precedence(self, hello: Hello, now: float) -> bool:
         """Return whether this epoch awaits the snapshot that will replace the sender of `hello`.

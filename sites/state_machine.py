@@ -26,6 +26,7 @@ from streambn.networks.network import IntArray, Network
 from streambn.networks.serialization import decompress_network
 from streambn.protocol.codec import decode_downstream, encode_message
 from streambn.protocol.integer_codec import decode_indices, decode_values, encode_indices, encode_sparse_values
+from streambn.protocol.read_bases import ReadBase
 from streambn.protocol.reports import (
     HEARTBEAT_INTERVAL,
     IDENTIFIER_BITS,
@@ -94,6 +95,7 @@ class _Epoch:
     cell_count: int = 0
     is_final: bool = False
     creation_time: float = math.inf
+    read_base: ReadBase | None = None
 
 
 class SiteStateMachine:
@@ -356,8 +358,15 @@ class SiteStateMachine:
         assert self.checkpoint is not None
         network = self.checkpoint.network
         cells = network.select_cells(decode_indices(read.variables, network.variable_count).tolist())
-        counts = encode_sparse_values(self.checkpoint.counts[cells])
-        reply = ReadReply(read.epoch, read.number, read.variables, self.checkpoint.event_count, counts)
+        counts, event_count, base = self.checkpoint.counts[cells], self.checkpoint.event_count, self._epoch.read_base
+        column, serial = None, 0
+        if len(cells) == network.cell_count:
+            serial = base.serial + 1 if base else 1
+            self._epoch.read_base = ReadBase.create(serial, event_count, counts)
+            if base and base.serial == read.base_serial:
+                column = base.encode_counts(counts, event_count)
+        column, base_serial = (encode_sparse_values(counts), 0) if column is None else (column, read.base_serial)
+        reply = ReadReply(read.epoch, read.number, read.variables, event_count, column, serial, base_serial)
         return [*self.request_commit(now), SendFrame(encode_message(reply))]
 
     def _handle_ack(self, ack: Ack) -> None:

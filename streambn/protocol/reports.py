@@ -135,6 +135,8 @@ class Read(Struct, tag=7, frozen=True, array_like=True):
     epoch: Identifier
     number: Count
     variables: Column
+    # The serial of the latest reply of all cells that the coordinator holds, or 0.
+    base_serial: Count = 0
 
 
 class ReadReply(Struct, tag=8, frozen=True, array_like=True):
@@ -145,6 +147,9 @@ class ReadReply(Struct, tag=8, frozen=True, array_like=True):
     variables: Column
     event_count: Count
     counts: Column
+    # Replies of all cells are numbered from 1 in each epoch. With a `base_serial`, see `streambn.protocol.read_bases`.
+    serial: Count = 0
+    base_serial: Count = 0
 
 
 class Refusal(Struct, tag=4, frozen=True, array_like=True):
