@@ -16,18 +16,28 @@ _FILL_SEARCH_ENTRIES_PER_VARIABLE = 512
 def find_elimination_order(
     scopes: Sequence[Sequence[int]], state_counts: Sequence[int], deferred: Set[int]
 ) -> list[int]:
-    """Return an order of the variables in `scopes` that ends with `deferred`. Raise `LimitError` if all are too large.
-
-    The minimum-size heuristic runs first. Unless its order is already cheap, minimum fill-in is tried as well.
-    """
-    entry_count, order = _search_order(scopes, state_counts, deferred, scores_fill=False)
-    if entry_count > _FILL_SEARCH_ENTRIES_PER_VARIABLE * len(order):
-        entry_count, order = min((entry_count, order), _search_order(scopes, state_counts, deferred, scores_fill=True))
+    """Return an order of the variables in `scopes`, with `deferred` last. Raise `LimitError` if all are too large."""
+    entry_count, order = _find_best_order(scopes, state_counts, deferred)
     if entry_count == math.inf:
         raise LimitError(
             f"Exact inference for this query needs a factor above the limit of {MAX_FACTOR_ENTRIES:,} entries."
         )
     return order
+
+
+def count_elimination_entries(scopes: Sequence[Sequence[int]], state_counts: Sequence[int]) -> float:
+    """Return the total size of the factors that eliminate all of `scopes`, or infinity if one is above the limit."""
+    return _find_best_order(scopes, state_counts, frozenset())[0]
+
+
+def _find_best_order(
+    scopes: Sequence[Sequence[int]], state_counts: Sequence[int], deferred: Set[int]
+) -> tuple[float, list[int]]:
+    """Run the minimum-size heuristic. Unless its order is already cheap, try minimum fill-in as well."""
+    entry_count, order = _search_order(scopes, state_counts, deferred, scores_fill=False)
+    if entry_count <= _FILL_SEARCH_ENTRIES_PER_VARIABLE * len(order):
+        return entry_count, order
+    return min((entry_count, order), _search_order(scopes, state_counts, deferred, scores_fill=True))
 
 
 def _search_order(

@@ -30,6 +30,10 @@ class Sample:
         self.registry = ColumnRegistry(self._select_column)
         self.row_count = 0
         self._options = options
+        self._start_names: set[str] = set()
+        if options.start is not None:
+            columns = (settings.column for settings in options.start.settings.values() if settings.column)
+            self._start_names.update(map(fold_name, (*options.start.variables, *columns)))
         self._unselected_names: set[str] = set()
         self._generator = np.random.default_rng(options.seed)
         self._batches: list[pa.Table] = []
@@ -86,6 +90,7 @@ class Sample:
     def _select_column(self, name: str) -> bool:
         options = self._options
         is_included = not options.include or is_listed(name, options.include)
+        is_included = is_included and (options.start is None or fold_name(name) in self._start_names)
         if (is_included and not is_listed(name, options.exclude)) or fold_name(name) == fold_name(options.target or ""):
             return True
         # The keys of an excluded object may be unbounded in number, so most of them are not kept.

@@ -20,13 +20,10 @@ _UNIX_FLOAT_PATTERN = re.compile(r"([0-9]\.[0-9]+)[eE]\+?1[258]")
 _MAX_DATE_LENGTH = len("2000-01-01")
 
 
-def extract_time_field(text: str, field: str, timezone: tzinfo = UTC) -> int:
-    """Return the hour from 0, the weekday from Monday as 1, or the month from 1. Raise `ValueError` for other text.
+def parse_timestamp(text: str, timezone: tzinfo = UTC, has_hour: bool = False) -> datetime:
+    """Return ISO 8601 text or Unix seconds as a time in `timezone`, which is naive if the text has no offset.
 
-    `text` is ISO 8601 or Unix time. A time without an offset is taken to be in `timezone` already.
-
-    >>> extract_time_field("2024-03-04T01:30:00+02:00", "weekday"), extract_time_field("1709508600", "hour")
-    (7, 23)
+    Raise `ValueError` for other text, and with `has_hour` also for a date alone.
     """
     text = text.strip()
     if match := _UNIX_FRACTIONS_PATTERN.fullmatch(text):
@@ -41,19 +38,31 @@ def extract_time_field(text: str, field: str, timezone: tzinfo = UTC) -> int:
         # Any character may separate the date from the time, so other numbers could pass for timestamps.
         if len(text) > _MAX_DATE_LENGTH and "T" not in text and " " not in text:
             raise ValueError("The date and the time are not separated.")
-        if field == "hour" and len(text) <= _MAX_DATE_LENGTH:
+        if has_hour and len(text) <= _MAX_DATE_LENGTH:
             raise ValueError("A date has no hour.")
         try:
             time = time.astimezone(timezone) if time.tzinfo else time
         except OverflowError as error:
             raise ValueError(str(error)) from None
+    return time
+
+
+def extract_time_field(text: str, field: str, timezone: tzinfo = UTC) -> int:
+    """Return the hour from 0, the weekday from Monday as 1, or the month from 1. Raise `ValueError` for other text.
+
+    `text` is ISO 8601 or Unix time. A time without an offset is taken to be in `timezone` already.
+
+    >>> extract_time_field("2024-03-04T01:30:00+02:00", "weekday"), extract_time_field("1709508600", "hour")
+    (7, 23)
+    """
+    time = parse_timestamp(text, timezone, has_hour=field == "hour")
     return time.hour if field == "hour" else time.month if field == "month" else time.isoweekday()
 
 
 def is_timestamp(text: str, has_hour: bool = False) -> bool:
     """Return whether `extract_time_field` accepts `text`. With `has_hour`, a date alone is not accepted."""
     try:
-        extract_time_field(text, "hour" if has_hour else "month")
+        parse_timestamp(text, has_hour=has_hour)
     except ValueError:
         return False
     return True

@@ -44,3 +44,15 @@ def test_options_reach_the_learner(workspace):
     assert (summary["structure"], summary["row_count"], summary["left_out"]) == ("naive-bayes", 200, {})
     network = load_network(workspace.directory / "n.toml")
     assert (network.parents, network.state_counts) == ({"label": (), "zip": ("label",)}, (3, 41))
+
+
+def test_edited_draft_is_improved_in_place_and_backed_up(workspace):
+    rows = "".join(f"{index % 2},{index % 2},{index % 3}\n" for index in range(200))
+    (workspace.directory / "rows.csv").write_text(f"a,b,c\n{rows}")
+    text = "[variables.a]\nstates = [0, 1]\n[variables.b]\nstates = [0, 1]\n"
+    text += '[variables.c]\nstates = [0, 1, 2]\nparents = ["a"]\n'
+    (workspace.directory / "n.toml").write_text(text)
+    options = ["--start", "n.toml", "--forbid-arc", "a", "b", "--require-arc", "b", "c", "--score", "bic"]
+    summary = workspace.get_json("network", "learn", "rows.csv", "-o", "n.toml", "--max-parents", "2", *options)
+    assert (summary["added_arcs"], summary["removed_arcs"]) == ([["b", "a"], ["b", "c"]], [["a", "c"]])
+    assert (workspace.directory / "n.backup-1.toml").read_text() == text

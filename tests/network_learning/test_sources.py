@@ -85,7 +85,7 @@ def test_nested_fields_become_paths(caplog):
     table = pyarrow.Table.from_pylist(rows)
     assert learn_network(table) == learn_network(table.to_pandas()) == network
     assert learn_network(rows, exclude="request").variables == ("user_plan",)
-    assert learn_network(rows, target="user.plan").parents["request_status"] == ("user_plan",)
+    assert learn_network(rows, target="user.plan", structure="tan").parents["request_status"] == ("user_plan",)
     assert learn_network([{"Sepal.Length": 1}]).variables == ("Sepal.Length",)
 
 
@@ -179,7 +179,7 @@ def test_limits_and_input_types_are_checked(tmp_path):
 
 def test_soybean_is_fitted_from_the_same_file(shared_directory, tmp_path):
     path = shared_directory / "data/uci/soybean.csv.gz"
-    network = learn_network(path, target="class", output=tmp_path / "soybean.toml")
+    network = learn_network(path, target="class", structure="tan", output=tmp_path / "soybean.toml")
     assert load_network(tmp_path / "soybean.toml") == network
     assert all(network.parents[name][0] == "class" for name in network.variables[:-1])
     estimator = Estimator(network)

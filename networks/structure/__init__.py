@@ -1,0 +1,1 @@
+"""The choice of a network's arcs from a sample of state codes."""
