@@ -21,7 +21,7 @@ _MAX_DATE_LENGTH = len("2000-01-01")
 
 
 def parse_timestamp(text: str, timezone: tzinfo = UTC, has_hour: bool = False) -> datetime:
-    """Return ISO 8601 text or Unix seconds as a time in `timezone`, which is naive if the text has no offset.
+    """Return ISO 8601 text or Unix time as a time in `timezone`, which is naive if the text has no offset.
 
     Raise `ValueError` for other text, and with `has_hour` also for a date alone.
     """
