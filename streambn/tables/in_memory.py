@@ -77,7 +77,8 @@ def select_values(values: Any, rows: NDArray[np.int64]) -> Any:
         # `take` does not support the view types, which Polars exports. A nested column has no usable value.
         if has_collections(values):
             return [None] * len(rows)
-        values = values.cast(_TYPES_BY_VIEW_TYPE.get(str(values.type), values.type))
+        if plain_type := _TYPES_BY_VIEW_TYPE.get(str(values.type)):
+            values = values.cast(plain_type)
         return values.take(create_number_array(rows))
     return [values[row] for row in rows.tolist()] if isinstance(values, list) else values.take(rows)
 

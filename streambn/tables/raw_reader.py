@@ -56,8 +56,12 @@ class RawRows(Rows):
 
     def select_column(self, name: str, rows: Indices) -> Any:
         """Return a column's values at the ascending indices `rows`, with numbers in standard notation."""
-        values = select_values(self.kept_columns[name], rows)
-        values = values.dictionary_decode() if self.separator else values
+        values = self.kept_columns[name]
+        if not self.separator:
+            return select_values(values, rows)
+        from streambn.tables.arrays import create_number_array
+
+        values = values.dictionary.take(create_number_array(np.from_dlpack(values.indices).take(rows)))
         return replace_decimal_commas(values) if self.separator == ";" else values
 
 
