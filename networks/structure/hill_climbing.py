@@ -27,9 +27,13 @@ _CANDIDATE_COUNT = 48
 _FAMILY_CELLS = 2**16
 # Up to this many table entries for exact inference on the whole network, every query has an answer.
 _MAX_INFERENCE_ENTRIES = 2**25
+# That limit would cost a wider network half of its arcs, and its queries use only a few variables' ancestors.
+_MAX_INFERENCE_VARIABLES = 100
 _MIN_GAIN = 1e-4
-# Restarts may cost as much as the first climb, or this many counted values if that is more.
-_MIN_RESTART_COST = 10**9
+# Restarts may cost as much as the first climb, or this many counted values if that is more. A needless arc loses less
+# per event in a larger sample, so past the event count below, that allowance shrinks in proportion.
+_RESTART_COST = 10**9
+_LARGE_EVENT_COUNT = 20_000
 # For "loo", this much of a nat for each cell keeps out large CPDs that are nearly empty.
 _CELL_PENALTY = 0.001
 _PENALTY_GROWTH = 1.5
@@ -79,12 +83,13 @@ class HillClimber:
         for child, parents in enumerate(start):
             self._set_parents(child, parents)
         # A start that is already too dense for inference shows that its user does not need this limit.
-        self._limits_inference = self._is_tractable()
+        self._limits_inference = len(state_counts) <= _MAX_INFERENCE_VARIABLES and self._is_tractable()
 
     def search_graph(self, has_restarts: bool = True) -> Parents:
         """Return a local maximum. The penalty for a cell grows until the graph is within the limits."""
         self._climb_to_maximum()
-        max_cost = self._scorer.cost + max(self._scorer.cost, _MIN_RESTART_COST) * has_restarts
+        allowance = _RESTART_COST * min(1, _LARGE_EVENT_COUNT / self._scorer.counter.event_count)
+        max_cost = self._scorer.cost + max(self._scorer.cost, allowance) * has_restarts
         self._enforce_budget()
         is_improved = True
         while is_improved:
