@@ -96,7 +96,7 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
 
         coordinator, endpoint = start_coordinator("tcp://127.0.0.1:0")
         host_command = [sys.executable, "-m", "benchmarks.scale_sites", network, endpoint, str(keys), options.interval]
-        host_command.append(options.batch_size)
+        host_command += [options.batch_size, options.flush_interval]
         hosts = [
             stack.enter_context(
                 start_process(
@@ -137,11 +137,12 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=["alarm:1000", "alarm:5000", "munin:200"])
+    parser.add_argument("runs", nargs="*", default=["alarm:10", "alarm:100", "alarm:1000", "munin:20", "munin:200"])
     parser.add_argument("--seconds", type=float, default=30, help="how long to query")
-    parser.add_argument("--warm-up", type=float, default=30, help="how long the sites run before the queries")
+    parser.add_argument("--warm-up", type=float, default=0, help="how long the sites run before the queries")
     parser.add_argument("--interval", default="1", help="the seconds between a site's batches")
     parser.add_argument("--batch-size", default="100", help="the events in a batch")
+    parser.add_argument("--flush-interval", default="0.1", help="the sites' flush interval, or '' for the default rule")
     parser.add_argument("--half-life")
     arguments = parser.parse_args()
     print("| Network | Sites | Reports/s | CPU | Memory | Median | 99th percentile | Stale sites | Back after |")

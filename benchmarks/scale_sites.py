@@ -15,7 +15,15 @@ BATCH_COUNT = 50
 TIMEOUT = 120
 
 
-async def run_sites(network: str, endpoint: str, keys: str, interval: float, batch_size: int, names: list[str]) -> None:
+async def run_sites(
+    network: str,
+    endpoint: str,
+    keys: str,
+    interval: float,
+    batch_size: int,
+    flush_interval: float | None,
+    names: list[str],
+) -> None:
     model, stop = streambn.load_model(network), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     accumulator = EventAccumulator(model.network)
@@ -24,7 +32,9 @@ async def run_sites(network: str, endpoint: str, keys: str, interval: float, bat
     open_counter = itertools.count(1)
 
     async def run_site(name: str) -> int:
-        async with streambn.Site(endpoint, name=name, keys=keys, timeout=TIMEOUT, close_timeout=TIMEOUT) as site:
+        async with streambn.Site(
+            endpoint, name=name, keys=keys, flush_interval=flush_interval, timeout=TIMEOUT, close_timeout=TIMEOUT
+        ) as site:
             if next(open_counter) == len(names):
                 print("ready", flush=True)
             await asyncio.sleep(random.uniform(0, interval))
@@ -40,4 +50,12 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     # Each site takes four file descriptors.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    asyncio.run(run_sites(*sys.argv[1:4], float(sys.argv[4]), int(sys.argv[5]), sys.argv[6:]))
+    asyncio.run(
+        run_sites(
+            *sys.argv[1:4],
+            float(sys.argv[4]),
+            int(sys.argv[5]),
+            float(sys.argv[6]) if sys.argv[6] else None,
+            sys.argv[7:],
+        )
+    )
