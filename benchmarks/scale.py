@@ -95,8 +95,9 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
             return process, wait_for_endpoint(process, directory / "log")
 
         coordinator, endpoint = start_coordinator("tcp://127.0.0.1:0")
-        host_command = [sys.executable, "-m", "benchmarks.scale_sites", network, endpoint, str(keys), options.interval]
-        host_command += [options.batch_size, options.flush_interval]
+        host_command = [sys.executable, "-m", "benchmarks.scale_sites"]
+        host_command += ["--flush-interval", options.flush_interval] if options.flush_interval else []
+        host_command += [network, endpoint, str(keys), options.interval, options.batch_size]
         hosts = [
             stack.enter_context(
                 start_process(

@@ -1,12 +1,12 @@
 """Many sites in one process, for `benchmarks.scale`. It prints `ready`, and its event total after SIGTERM."""
 
+import argparse
 import asyncio
 import itertools
 import logging
 import random
 import resource
 import signal
-import sys
 
 import streambn
 from streambn.events.accumulator import EventAccumulator
@@ -50,12 +50,15 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     # Each site takes four file descriptors.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    asyncio.run(
-        run_sites(
-            *sys.argv[1:4],
-            float(sys.argv[4]),
-            int(sys.argv[5]),
-            float(sys.argv[6]) if sys.argv[6] else None,
-            sys.argv[7:],
-        )
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    for argument, value_type in {
+        "network": str,
+        "endpoint": str,
+        "keys": str,
+        "interval": float,
+        "batch_size": int,
+    }.items():
+        parser.add_argument(argument, type=value_type)
+    parser.add_argument("names", nargs="+")
+    parser.add_argument("--flush-interval", type=float)
+    asyncio.run(run_sites(**vars(parser.parse_args())))
