@@ -30,6 +30,8 @@ benchmark: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.fit_csv
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.credible_coverage
+	$(BIN)/python -m benchmarks.structure speed
+	$(BIN)/python -m benchmarks.structure likelihood
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.durability
 	$(BIN)/python -m benchmarks.socket_queries

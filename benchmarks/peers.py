@@ -1,7 +1,7 @@
 """Time the Python API against the fastest peer for each job, on one core and with input validation on.
 
 Run `python -m benchmarks.peers [NETWORK...] [--rows N]... [--inference]`. A NETWORK is a bundled name, a file, or
-one of pgmpy's example networks. It needs Linux and the `dev` extra.
+one of pgmpy's example networks. It needs Linux, the `dev` extra, and `Rscript` on PATH with R's bnlearn.
 """
 
 import argparse
@@ -23,6 +23,7 @@ import numpy as np
 import pyagrum
 
 import streambn
+from benchmarks.bnlearn_jobs import run_bnlearn
 from streambn.networks.cpds import compute_cpds
 from streambn.networks.formats.files import BUNDLED_NETWORKS
 from streambn.networks.inference.expected_counts import compute_expected_counts
@@ -72,6 +73,19 @@ class Workload:
         self.estimator.add_events(events)
         return self.estimator.get_model()
 
+    def get_codes(self) -> np.ndarray:
+        return np.array([column.combine_chunks().indices.to_numpy() for column in self.table.columns]).T
+
+    def compare_fastest(self, comparison: Comparison, bnlearn_job: str) -> Comparison:
+        """Return `comparison`, with bnlearn as its peer if that is faster at `bnlearn_job`."""
+        csv_path, codes = self.path.with_name("codes.csv"), self.get_codes()[: self.peer_row_count]
+        np.savetxt(csv_path, codes, "%d", ",", header=",".join(map(str, range(codes.shape[1]))), comments="")
+        seconds, lines = run_bnlearn(bnlearn_job, csv_path, self.path)
+        if bnlearn_job == "score":
+            np.testing.assert_allclose(self.model.get_log_probabilities(codes).sum(), float(lines[0]), rtol=1e-6)
+        job, _, rate, peer_rate = comparison
+        return (job, "bnlearn", rate, len(codes) / seconds) if len(codes) / seconds > peer_rate else comparison
+
     def compare_data_frame(self) -> Comparison:
         from pgmpy.models import DiscreteBayesianNetwork
 
@@ -86,7 +100,7 @@ class Workload:
         )
 
     def compare_codes(self) -> Comparison:
-        codes = np.array([column.combine_chunks().indices.to_numpy() for column in self.table.columns]).T
+        codes = self.get_codes()
         csv_path = str(self.path.with_suffix(".csv"))
         write_tables([self.table[: self.peer_row_count]], csv_path)
         learner = pyagrum.BNLearner(csv_path, self.peer_model)
@@ -226,12 +240,12 @@ class Workload:
         return measure_rate(len(events), query_peer)
 
     def compare_row_jobs(self) -> Iterator[Comparison]:
-        yield self.compare_data_frame()
-        yield self.compare_codes()
+        yield self.compare_fastest(self.compare_data_frame(), "fit")
+        yield self.compare_fastest(self.compare_codes(), "fit")
         yield self.compare_dicts()
-        yield self.compare_scoring()
+        yield self.compare_fastest(self.compare_scoring(), "score")
         yield self.compare_prediction()
-        yield self.compare_sampling()
+        yield self.compare_fastest(self.compare_sampling(), "sample")
 
 
 def find_network(name: str) -> str | Path:
