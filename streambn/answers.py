@@ -173,6 +173,23 @@ class Comparison(Struct, frozen=True):
     stale_sites: list[str] = []
 
 
+class NetworkChange(Struct, frozen=True):
+    """One difference between two networks, and its `effect` on the counts. `variable` is None if it concerns all."""
+
+    variable: str | None
+    effect: Literal["kept", "summed", "restarted", "discarded"]
+    description: str
+    discards_counts: bool = False
+
+
+class MigrationPlan(Struct, frozen=True):
+    """`prior_events` is the weight of a restarted family's prior, per CPD row."""
+
+    changes: list[NetworkChange]
+    discards_counts: bool
+    prior_events: float
+
+
 class SiteStatus(Struct, frozen=True):
     """`seconds_since_report` is None for a site that has not reported since the coordinator started.
 

@@ -7,6 +7,7 @@ import click
 
 from streambn.cli.common.options import add_json_option
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
+from streambn.cli.network.diff import run_diff
 from streambn.cli.network.learn import run_learn
 from streambn.errors import NetworkError
 from streambn.model import read_network_source
@@ -25,6 +26,7 @@ def run_network() -> None:
     """Work with network files."""
 
 
+run_network.add_command(run_diff)
 run_network.add_command(run_learn)
 
 

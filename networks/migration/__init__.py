@@ -1,0 +1,1 @@
+"""Changes of network, and what they do to counts."""
