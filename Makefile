@@ -48,6 +48,7 @@ wire: .venv/dev.stamp
 
 scale: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.history
 
 faults: .venv/dev.stamp
 	$(BIN)/python -m tests.faults --seeds $(SEEDS)
