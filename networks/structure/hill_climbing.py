@@ -115,7 +115,7 @@ class HillClimber:
         yield from (get_arcs((), [index, *self._parents[index], *self._children[index]]) for index in variables)
 
     def _enforce_budget(self) -> None:
-        while not self._is_within_limits():
+        while not self._is_within_limits() and not self._required_arcs.issuperset(list_arcs(self._parents)):
             self._cell_penalty = max(_PENALTY_GROWTH * self._cell_penalty, _CELL_PENALTY)
             self._neighbourhoods.clear()
             self._climb_to_maximum()
