@@ -147,7 +147,7 @@ class CoordinatorStore:
 
         Start times are stored on the wall clock. Everywhere else they are on the monotonic clock, which reads `now`.
         """
-        tick = Tick(0, now)
+        tick = Tick(0, now, time.time())
         if not self._half_life:
             return tick
         if stored := dict(self._directory.read_section("ticks", Tick)).get("current"):
@@ -161,7 +161,7 @@ class CoordinatorStore:
                 age, self._clock_lag = max(age - self._clock_lag, 0), max(self._clock_lag - age, 0.0)
             if tick_count := int(age / interval):
                 logger.info("Applied %s missed ticks of %g s.", f"{tick_count:,}", interval)
-            tick = Tick(stored.number, now - age).add_ticks(tick_count, interval)
+            tick = Tick(stored.number, now - age, stored.clock_id or tick.clock_id).add_ticks(tick_count, interval)
         self._clock_offset = time.time() - now
         self.write_tick(tick, now).result()
         return tick
@@ -181,7 +181,7 @@ class CoordinatorStore:
     def write_tick(self, tick: Tick, now: float) -> Future[float]:
         previous_offset, self._clock_offset = self._clock_offset, time.time() - now
         self._clock_lag = max(0.0, self._clock_lag + previous_offset - self._clock_offset)
-        stored = Tick(tick.number, tick.start_time + self._clock_offset)
+        stored = Tick(tick.number, tick.start_time + self._clock_offset, tick.clock_id)
         return self._writer.submit(
             self._commit_changes, [("ticks", "current", stored), ("clock", "lag", self._clock_lag)]
         )

@@ -1,7 +1,7 @@
 """What the coordinator knows about one site, and about the time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streambn.answers import SiteState, SiteStatus
 from streambn.counters.shares import Share
@@ -15,9 +15,11 @@ class Tick:
 
     number: int = 0
     start_time: float = 0.0
+    # Tells sites one numbering of ticks from another. It is the system time at which the numbering began.
+    clock_id: float = field(default=0.0, compare=False)
 
     def add_ticks(self, tick_count: int, interval: float) -> "Tick":
-        return Tick(self.number + tick_count, self.start_time + tick_count * interval)
+        return Tick(self.number + tick_count, self.start_time + tick_count * interval, self.clock_id)
 
 
 @dataclass(eq=False)
@@ -77,6 +79,8 @@ class Epoch:
     reply_time: float
     # The number of the latest exact read when the hello arrived. The snapshot is more recent than that read.
     read_number: int
+    # With a half-life, the time of the welcome in ticks.
+    position: float = 0.0
     sequence: int = 0
     # The acknowledgement of report `sequence`, repeated for a duplicate.
     ack_frame: bytes = b""

@@ -11,12 +11,13 @@ from streambn.coordinator.instructions import CommitRecord, CommitRemoval, Instr
 from streambn.coordinator.records import Epoch, SiteRecord
 from streambn.counters.interfaces import Aggregator, Update
 from streambn.counters.readings import Reading
-from streambn.counters.shares import Share
+from streambn.counters.shares import Share, WeightedCounts
 from streambn.errors import NameMatchError, ProtocolError, format_names, format_suggestion, quote_text
 from streambn.limits import MAX_SITES
 from streambn.networks.network import FloatArray, IntArray, Network
 from streambn.protocol.codec import encode_message
 from streambn.protocol.reports import STALE_TIMEOUT, UNKNOWN_EPOCH, Hello, Refusal, Report
+from streambn.protocol.weight_codec import decode_weights
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +82,11 @@ class Registry:
         if previous is None:
             admission.check_capacity(self.network, self.records)
         share.counts[update.cells] = counts
+        if report.weights is not None:
+            weights = decode_weights(report.weights, update.cells, self.network.cell_count)
+            # No weight exceeds 1, other than by rounding.
+            np.minimum(weights, np.append(share.counts, 2 * [report.event_count]), out=weights)
+            share.weighted = WeightedCounts(int(epoch.position), weights[:-2], *weights[-2:].tolist())
         record = SiteRecord(
             name=hello.name,
             incarnation=hello.incarnation,
@@ -94,7 +100,8 @@ class Registry:
             held_file_count=report.held_file_count,
             report_time=now,
         )
-        if previous and record.is_extension_of(previous):
+        is_extension = previous is not None and record.is_extension_of(previous)
+        if previous and is_extension:
             self.counter.apply_snapshot(share, record.event_count - previous.event_count, previous.share)
         else:
             if previous:
@@ -117,7 +124,8 @@ class Registry:
             instructions.append(CommitRecord(record, is_snapshot=True, is_replacement=is_replacement))
         elif previous and previous.claims != record.claims:
             instructions.append(CommitRecord(record))
-        if previous and (share.counts < previous.share.counts).any():
+        # A replacement may also lower the budgets with equal counts, if it has lower weights.
+        if previous and not is_extension and (report.weights or (share.counts < previous.share.counts).any()):
             instructions += self.end_epochs(name for name in self.get_open_names() if name != record.name)
         return instructions
 

@@ -24,9 +24,9 @@ from streambn.coordinator.requests import RequestHandler
 from streambn.coordinator.settings import Settings
 from streambn.coordinator.ticks import TickScheduler
 from streambn.coordinator.views import ViewBuilder
-from streambn.counters.decay import TICKS_PER_HALF_LIFE, DecayingCounter
+from streambn.counters.decay import TICKS_PER_HALF_LIFE, DecayingCounter, create_weight_vector
 from streambn.counters.interfaces import Grant, Update
-from streambn.errors import StreambnError
+from streambn.errors import ProtocolError, StreambnError
 from streambn.networks.serialization import compress_network
 from streambn.protocol.codec import decode_upstream, encode_message
 from streambn.protocol.integer_codec import decode_indices, decode_sparse_values, encode_indices, encode_values
@@ -42,6 +42,7 @@ from streambn.protocol.reports import (
     Welcome,
 )
 from streambn.protocol.requests import Request
+from streambn.protocol.weight_codec import encode_weights
 
 
 class CoordinatorStateMachine:
@@ -111,7 +112,7 @@ class CoordinatorStateMachine:
                 if isinstance(message, Report):
                     instructions = self._handle_report(route, message, epoch, now)
                 else:
-                    instructions = self.reads.handle_reply(epoch, message, now) if epoch else []
+                    instructions = self._handle_read_reply(route, message, epoch, now) if epoch else []
         except StreambnError as error:
             reply_to = message.epoch if isinstance(message, Report | ReadReply) else message.nonce
             return [SendFrame(route, encode_refusal(error, reply_to))]
@@ -131,7 +132,8 @@ class CoordinatorStateMachine:
             return []
         if epoch is None or epoch.hello != hello:
             epoch_id, seed = self._rng.getrandbits(IDENTIFIER_BITS), self._rng.getrandbits(IDENTIFIER_BITS)
-            epoch = Epoch(epoch_id, seed, hello, route, now, self.reads.number)
+            position = self.ticks.get_position(now) if self.ticks else 0.0
+            epoch = Epoch(epoch_id, seed, hello, route, now, self.reads.number, position)
             self.registry.start_epoch(epoch)
         elif epoch.sequence >= SNAPSHOT_SEQUENCE:
             return []  # A delayed duplicate: the snapshot shows that the welcome arrived.
@@ -146,8 +148,22 @@ class CoordinatorStateMachine:
             recorded_event_count=record.event_count if record else 0,
             network=None if hello.fingerprint else self._network_bytes,
             tick_interval=self._tick_interval,
+            clock_id=self.ticks.tick.clock_id if self.ticks else 0.0,
+            position=epoch.position,
         )
         return self._send_reply(route, encode_message(welcome))
+
+    def _end_late_epoch(self, route: bytes, epoch: Epoch) -> list[Instruction]:
+        """Refuse late events. The site then sends them in a snapshot, with their weights."""
+        self.registry.end_epochs([epoch.hello.name])
+        return self._send_reply(route, encode_unknown_epoch(epoch.id))
+
+    def _handle_read_reply(self, route: bytes, reply: ReadReply, epoch: Epoch, now: float) -> list[Instruction]:
+        record = self.registry.records.get(epoch.hello.name)
+        has_new_events = record is not None and reply.event_count > record.event_count
+        if self.ticks and has_new_events and self.ticks.is_late(epoch, reply.count_time, now):
+            return self._end_late_epoch(route, epoch)
+        return self.reads.handle_reply(epoch, reply, now)
 
     def _handle_report(self, route: bytes, report: Report, epoch: Epoch | None, now: float) -> list[Instruction]:
         if epoch is None:
@@ -156,6 +172,10 @@ class CoordinatorStateMachine:
             return self._send_reply(route, epoch.ack_frame)
         if report.sequence != epoch.sequence + 1 or epoch.is_closed:
             return []
+        if self.ticks and self.ticks.is_late(epoch, report.count_time, now):
+            return self._end_late_epoch(route, epoch)
+        if report.weights is not None and not self.ticks:
+            raise ProtocolError("Invalid report: it has `weights`, and the coordinator has no half-life.")
 
         cells = decode_indices(report.cells, self.registry.network.cell_count)
         name, is_snapshot = epoch.hello.name, report.sequence == SNAPSHOT_SEQUENCE
@@ -174,7 +194,11 @@ class CoordinatorStateMachine:
         elif cells.size:
             indices, levels = self.registry.counter.grant_levels(self.registry.records[name].share, cells, increments)
         epoch.sequence, epoch.route, epoch.is_closed = report.sequence, route, report.is_final
-        epoch.ack_frame = encode_message(Ack(epoch.id, epoch.sequence, encode_indices(indices), encode_values(levels)))
+        weights = None
+        if self.ticks and is_snapshot and report.count_time is None and report.weights is None:
+            weights = encode_weights(create_weight_vector(self.registry.records[name].share), cells)
+        ack = Ack(epoch.id, epoch.sequence, encode_indices(indices), encode_values(levels), weights)
+        epoch.ack_frame = encode_message(ack)
         self.traffic.updates_up += len(cells)
         self.traffic.updates_down += len(indices)
         instructions += self._send_reply(route, epoch.ack_frame)

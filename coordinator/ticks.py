@@ -9,10 +9,10 @@ import math
 from collections import deque
 
 from streambn.coordinator.instructions import CommitTick, Instruction
-from streambn.coordinator.records import Tick
+from streambn.coordinator.records import Epoch, Tick
 from streambn.coordinator.registry import Registry
 from streambn.counters.decay import TICKS_PER_HALF_LIFE, DecayingCounter
-from streambn.protocol.reports import SNAPSHOT_SEQUENCE
+from streambn.protocol.reports import COUNT_TIME_RESOLUTION, MAX_DELAY_TICKS, SNAPSHOT_SEQUENCE
 
 # The seconds between two epoch ends: several times the CPU time of a snapshot.
 _BASE_SPACING = 0.003
@@ -33,6 +33,16 @@ class TickScheduler:
     @property
     def next_tick_time(self) -> float:
         return self.tick.start_time + self._interval
+
+    def get_position(self, now: float) -> float:
+        """Return the time in ticks."""
+        return self.tick.number + max(now - self.tick.start_time, 0) / self._interval
+
+    def is_late(self, epoch: Epoch, count_time: int | None, now: float) -> bool:
+        """Return whether a message's events cannot be dated by their arrival. A site's clock may also have drifted."""
+        if count_time is None:
+            return False
+        return abs(self.get_position(now) - epoch.position - count_time / COUNT_TIME_RESOLUTION) > MAX_DELAY_TICKS
 
     def get_deadline(self) -> float:
         return min(self.next_tick_time, self._epoch_ends[0][0] if self._epoch_ends else math.inf)

@@ -29,7 +29,7 @@ _MIN_MAGNITUDE = 2.0**-1000
 _BUDGET_TOLERANCE = 1e-9
 
 
-def compute_weight(tick_count: int) -> float:
+def compute_weight(tick_count: float) -> float:
     """Return the factor by which `tick_count` ticks multiply a count.
 
     >>> compute_weight(8)
@@ -41,6 +41,18 @@ def compute_weight(tick_count: int) -> float:
 def _decay_values(values: FloatArray, weight: float) -> None:
     values *= weight
     values[np.abs(values) < _MIN_MAGNITUDE] = 0
+
+
+def decay_weight_vector(vector: FloatArray, tick_count: float) -> None:
+    """Decay each cell's weighted count, the sum of the events' weights, and the sum of their squares, in that order."""
+    weight = compute_weight(max(tick_count, 0))
+    vector[-1] *= weight
+    _decay_values(vector, weight)
+
+
+def create_weight_vector(share: Share) -> FloatArray:
+    weighted = _get_weighted_counts(share)
+    return np.append(weighted.counts, [weighted.event_count, weighted.squared_weight_total])
 
 
 def _get_weighted_counts(share: Share) -> WeightedCounts:
@@ -85,7 +97,13 @@ class DecayingCounter(CoordinatorCounter):
             self._accumulate_weighted_counts(other_share, 1)
 
     def apply_snapshot(self, share: Share, new_event_count: int, previous: Share | None = None) -> None:
-        if previous:
+        """If the share has the site's own weights, each is raised to that of `previous`, so that no budget falls."""
+        if share.weighted:
+            vector = self._compute_current_weights(share)
+            if previous:
+                np.maximum(vector, self._compute_current_weights(previous), out=vector)
+            share.weighted = WeightedCounts(self.tick, vector[:-2], *vector[-2:].tolist())
+        elif previous:
             share.weighted = self.weigh_counts(previous, slice(None), share.counts, new_event_count)
         else:
             share.weighted = WeightedCounts(self.tick, share.counts.astype(np.float64), new_event_count)
@@ -181,6 +199,11 @@ class DecayingCounter(CoordinatorCounter):
 
     def _get_weight(self, share: Share) -> float:
         return compute_weight(self.tick - _get_weighted_counts(share).tick)
+
+    def _compute_current_weights(self, share: Share) -> FloatArray:
+        vector = create_weight_vector(share)
+        decay_weight_vector(vector, self.tick - _get_weighted_counts(share).tick)
+        return vector
 
     def _compute_grant_limits(self, share: Share, cells: IntArray) -> tuple[FloatArray, IntArray]:
         budgets = self._budget_factors[cells] * np.square(self._weighted_totals[cells])

@@ -3,21 +3,37 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from streambn.errors import SourceError, StorageError
 from streambn.events.batches import CountedBatch
 from streambn.networks.serialization import deserialize_network, serialize_network
 from streambn.protocol.reports import Claim
+from streambn.sites.ages import SiteWeights
 from streambn.sites.state_machine import Checkpoint
 from streambn.storage import DATABASE_NAME, Change, StateDirectory, pack_counts, unpack_counts
 
 _REJECTED_FILE_NAME = "rejected.jsonl"
+_VECTOR_NAMES = "confirmed", "pending"
+
+
+class _StoredWeights(Struct):
+    system_time: float
+    tick_interval: float
+    clock_id: float
+    position: float
+    confirmed: bytes
+    confirmed_position: float
+    pending: bytes
+    pending_position: float
+    is_complete: bool
+    is_synchronized: bool
 
 
 class _StoredSite(Struct, omit_defaults=True):
@@ -28,6 +44,22 @@ class _StoredSite(Struct, omit_defaults=True):
     rejected_file_size: int
     counts: bytes
     imputed_totals: list[int] | None = None
+    weights: _StoredWeights | None = None
+
+
+def _pack_weights(weights: SiteWeights) -> _StoredWeights:
+    fields = {name: value for name, value in vars(weights).items() if name != "local_time"}
+    vectors = {name: fields[name].astype("<f8").tobytes() for name in _VECTOR_NAMES}
+    return _StoredWeights(time.time(), **fields | vectors)
+
+
+def _unpack_weights(stored: _StoredWeights) -> SiteWeights:
+    fields = structs.asdict(stored)
+    downtime = time.time() - fields.pop("system_time")
+    fields |= {name: np.frombuffer(fields[name], "<f8").astype(np.float64) for name in _VECTOR_NAMES}
+    weights = SiteWeights(**fields)
+    weights.add_downtime(downtime)
+    return weights
 
 
 def get_default_state_directory(name: str) -> Path:
@@ -112,6 +144,7 @@ class SiteStore:
             self._rejected_file_size,
             pack_counts(checkpoint.counts),
             None if checkpoint.imputed_totals is None else checkpoint.imputed_totals.tolist(),
+            _pack_weights(checkpoint.weights) if checkpoint.weights else None,
         )
         run_id = next(reversed(checkpoint.run_totals))
         changes: list[Change] = [("site", "", stored), ("runs", str(run_id), checkpoint.run_totals[run_id])]
@@ -147,6 +180,7 @@ class SiteStore:
             stored.rejected_count,
             {int(run_id): total for run_id, total in self._directory.read_section("runs", int)},
             np.array(stored.imputed_totals) if stored.imputed_totals else None,
+            _unpack_weights(stored.weights) if stored.weights else None,
         )
         self._rejected_file_size = stored.rejected_file_size
 

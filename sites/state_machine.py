@@ -33,6 +33,7 @@ from streambn.protocol.reports import (
     MAX_CLAIMS,
     PARTITION_CONFLICT,
     PROTOCOL_VERSION,
+    SNAPSHOT_SEQUENCE,
     SOURCE_CONFLICT,
     STALE_TIMEOUT,
     UNKNOWN_EPOCH,
@@ -47,6 +48,8 @@ from streambn.protocol.reports import (
     Welcome,
 )
 from streambn.protocol.requests import create_error
+from streambn.protocol.weight_codec import decode_weights, encode_weights
+from streambn.sites.ages import CountTimes, SiteWeights, create_weights
 from streambn.sites.flush_schedule import FlushSchedule
 from streambn.sites.retransmission import Retransmission
 
@@ -66,6 +69,8 @@ class Checkpoint:
     run_totals: dict[int, int] = field(default_factory=dict)
     # The part of each variable's counts that is imputed, if any.
     imputed_totals: IntArray | None = None
+    # Only if the last welcome had a half-life.
+    weights: SiteWeights | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,8 @@ class _Epoch:
     counter: SiteTracker
     sequence: int = 0
     # These describe the latest report.
-    cell_count: int = 0
+    cells: IntArray = field(default_factory=lambda: Update().cells)
+    has_count_time: bool = False
     is_final: bool = False
     creation_time: float = math.inf
     read_base: ReadBase | None = None
@@ -127,6 +133,7 @@ class SiteStateMachine:
         self._state_directory = state_directory
         self.is_replacing = replace
         self._schedule = FlushSchedule(flush_interval)
+        self._count_times = CountTimes()
         self._run_id = rng.getrandbits(IDENTIFIER_BITS)
         self._incarnation = checkpoint.incarnation if checkpoint and not replace else rng.getrandbits(IDENTIFIER_BITS)
         self._nonce: int | None = None
@@ -158,6 +165,9 @@ class SiteStateMachine:
         assert not self._is_closing
         if event_count or rejected_count:
             self._schedule.record_rows(now, has_new_cell=bool(counts[self.checkpoint.counts == 0].any()))
+        if event_count and (weights := self._advance_weights(now)):
+            weights.add_counts(counts, event_count)
+            self._count_times.record_events(now)
         self.checkpoint.counts += counts
         self.checkpoint.event_count += event_count
         self.checkpoint.rejected_count += rejected_count
@@ -191,6 +201,7 @@ class SiteStateMachine:
         if not self._needs_commit or self.checkpoint is None:
             return []
         self._needs_commit, self._commit_time = False, now
+        self._advance_weights(now)
         self.checkpoint.run_totals[self._run_id] = self.checkpoint.event_count
         return [CommitCheckpoint(self.checkpoint)]
 
@@ -232,18 +243,26 @@ class SiteStateMachine:
         try:
             message = decode_downstream(frame)
             if isinstance(message, Ack):
-                self._handle_ack(message)
+                self._handle_ack(message, now)
             elif isinstance(message, Read):
                 return self._handle_read(message, now)
         except ProtocolError:
             return []  # Retransmission recovers from a malformed reply as from a lost one.
         if isinstance(message, Welcome):
-            self._handle_welcome(message)
+            self._handle_welcome(message, now)
         elif isinstance(message, Refusal):
             self._handle_refusal(message)
-        return self.handle_timer(now)
+        return self.request_commit(now) if self.is_closed else self.handle_timer(now)
+
+    def _advance_weights(self, now: float) -> SiteWeights | None:
+        weights = self.checkpoint.weights if self.checkpoint else None
+        if weights:
+            weights.advance_clock(now)
+        return weights
 
     def _send_hello(self, now: float) -> list[Instruction]:
+        self._advance_weights(now)
+        self._count_times.hello_time = now
         self._nonce = self._rng.getrandbits(IDENTIFIER_BITS)
         hello = Hello(
             version=PROTOCOL_VERSION,
@@ -262,10 +281,14 @@ class SiteStateMachine:
             return [SendFrame(frame)]
         # Another process may use this name. Without a pause, each hello could end the other's epoch forever.
         self._retransmission.postpone_frame(now, self._unacknowledged_epoch_count)
+        self._count_times.hello_time = self._retransmission.deadline
         return []
 
-    def _handle_welcome(self, welcome: Welcome) -> None:
+    def _handle_welcome(self, welcome: Welcome, now: float) -> None:
         if welcome.nonce != self._nonce:
+            return
+        if not self._count_times.accept_welcome(welcome, now):
+            self._end_epoch()
             return
         if self.checkpoint is None:
             network = decompress_network(welcome.network or b"")
@@ -276,10 +299,19 @@ class SiteStateMachine:
         self._needs_commit |= self.checkpoint.incarnation != self._incarnation
         self.checkpoint.incarnation = self._incarnation
         self._nonce = None
+        self._synchronize_weights(self.checkpoint, welcome, now)
         self._schedule.steady_interval = min(HEARTBEAT_INTERVAL, welcome.tick_interval or math.inf)
         self._epoch = _Epoch(welcome.epoch, SiteCounter(self.checkpoint.network.cell_count, welcome.seed))
         self._unacknowledged_epoch_count += 1
         self._retransmission.stop()
+
+    def _synchronize_weights(self, checkpoint: Checkpoint, welcome: Welcome, now: float) -> None:
+        weights = checkpoint.weights
+        self._needs_commit |= bool(weights or welcome.tick_interval)
+        if not (weights and weights.is_complete and weights.tick_interval == welcome.tick_interval):
+            checkpoint.weights = create_weights(welcome, len(checkpoint.counts), is_complete=not checkpoint.event_count)
+        if weights := self._advance_weights(now):
+            weights.synchronize_clock(welcome.clock_id, welcome.position)
 
     def _check_run_history(self, checkpoint: Checkpoint, welcome: Welcome) -> None:
         if welcome.recorded_run_id is None:
@@ -316,7 +348,7 @@ class SiteStateMachine:
 
     def _send_report(self, epoch: _Epoch, now: float) -> list[Instruction]:
         assert self.checkpoint is not None
-        update = Update()
+        update, count_time, weight_bytes = Update(), None, None
         is_required = now >= self._report_time + HEARTBEAT_INTERVAL
         if now >= self._get_flush_deadline():
             update = epoch.counter.collect_update(self.checkpoint.counts, is_exact=self._is_closing)
@@ -330,15 +362,21 @@ class SiteStateMachine:
                 or self.checkpoint.rejected_count != self._flushed_rejected_count
             )
             self._schedule.record_flush(now)
+            count_time = self._count_times.record_flush()
             self._sent_flush = self._requested_flush
             self._flushed_event_count = self.checkpoint.event_count
             self._flushed_rejected_count = self.checkpoint.rejected_count
         if not update.cells.size and not is_required:
             return []
         epoch.sequence += 1
+        if epoch.sequence == SNAPSHOT_SEQUENCE and (weights := self.checkpoint.weights):
+            count_time = self._count_times.record_snapshot(self._run_id) if weights.is_complete else None
+            if count_time is None and weights.is_complete:
+                weight_bytes = encode_weights(weights.confirmed, update.cells)
+        epoch.has_count_time = count_time is not None
         # After a long silence the coordinator must assume that a report is old, so a heartbeat follows at once.
         self._report_time = now if now < epoch.creation_time + STALE_TIMEOUT else -math.inf
-        epoch.cell_count, epoch.is_final, epoch.creation_time = len(update.cells), self._is_closing, now
+        epoch.cells, epoch.is_final, epoch.creation_time = update.cells, self._is_closing, now
         report = Report(
             epoch.id,
             epoch.sequence,
@@ -348,6 +386,8 @@ class SiteStateMachine:
             encode_indices(update.cells),
             encode_sparse_values(update.excesses),
             self.held_file_count,
+            count_time,
+            weight_bytes,
         )
         return [*self.request_commit(now), SendFrame(self._retransmission.start(encode_message(report), now))]
 
@@ -366,10 +406,11 @@ class SiteStateMachine:
             if base and base.serial == read.base_serial:
                 column = base.encode_counts(counts, event_count)
         column, base_serial = (encode_sparse_values(counts), 0) if column is None else (column, read.base_serial)
-        reply = ReadReply(read.epoch, read.number, read.variables, event_count, column, serial, base_serial)
+        count_time = self._count_times.get_read_time()
+        reply = ReadReply(read.epoch, read.number, read.variables, event_count, column, serial, base_serial, count_time)
         return [*self.request_commit(now), SendFrame(encode_message(reply))]
 
-    def _handle_ack(self, ack: Ack) -> None:
+    def _handle_ack(self, ack: Ack, now: float) -> None:
         epoch = self._epoch
         if (
             epoch is None
@@ -378,8 +419,15 @@ class SiteStateMachine:
         ):
             return
         if ack.indices or ack.levels:
-            indices = decode_indices(ack.indices, epoch.cell_count)
+            indices = decode_indices(ack.indices, len(epoch.cells))
             epoch.counter.apply_grant(Grant(indices, decode_values(ack.levels, len(indices))))
+        if weights := self._advance_weights(now):
+            if not weights.is_complete:
+                weights.confirmed = decode_weights(ack.weights or b"", epoch.cells, len(weights.confirmed) - 2)
+                weights.is_complete = self._needs_commit = True
+            elif epoch.has_count_time:
+                weights.confirm_pending()  # The coordinator has found the two clocks in agreement.
+            self._count_times.record_ack(self._flushed_event_count if epoch.sequence == SNAPSHOT_SEQUENCE else None)
         self._retransmission.stop()
         # The record now belongs to this incarnation. Replacing again could overwrite a later replacement.
         self.is_replacing = False

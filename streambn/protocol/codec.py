@@ -24,6 +24,7 @@ from streambn.protocol.requests import Request, Response
 
 UpstreamMessage: TypeAlias = Hello | Report | ReadReply | Request
 DownstreamMessage: TypeAlias = Welcome | Ack | Read | Response | Refusal
+_TrimmedMessage: TypeAlias = Welcome | Report | Ack | ReadReply
 
 _MAX_DETAIL_LENGTH = 200
 _SITE_CHANNELS = {
@@ -48,7 +49,7 @@ _get_decoder: Callable[[type], msgpack.Decoder[Any]] = functools.cache(msgpack.D
 
 
 def encode_message(message: UpstreamMessage | DownstreamMessage) -> bytes:
-    frame = msgpack.encode(_list_report_fields(message) if isinstance(message, Report) else message)
+    frame = msgpack.encode(_list_fields(message) if isinstance(message, _TrimmedMessage) else message)
     check_limit(len(frame), MAX_MESSAGE_BYTES, "size of a message in bytes")
     return frame
 
@@ -89,10 +90,10 @@ def decode_result(response: Response, result_type: type[_Decoded]) -> _Decoded:
     return result
 
 
-def _list_report_fields(report: Report) -> list[object]:
+def _list_fields(message: _TrimmedMessage) -> list[object]:
     """Leave out trailing defaults, which msgspec writes in an array even with `omit_defaults`."""
-    fields = [Report.__struct_config__.tag, *astuple(report)]
-    for default in reversed(Report.__struct_defaults__):
+    fields = [message.__struct_config__.tag, *astuple(message)]
+    for default in reversed(message.__struct_defaults__):
         if fields[-1] != default:
             break
         fields.pop()

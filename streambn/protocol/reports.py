@@ -20,6 +20,11 @@ MAX_CLAIM_FINGERPRINT_BYTES = 1024
 HEARTBEAT_INTERVAL = 5.0
 STALE_TIMEOUT = 3 * HEARTBEAT_INTERVAL
 
+# With a half-life, events may be dated by their arrival if that is at most this many ticks from their count time.
+MAX_DELAY_TICKS = 2
+# The units of a count time in one tick.
+COUNT_TIME_RESOLUTION = 8
+
 UNKNOWN_EPOCH = "unknown_epoch"
 PARTITION_CONFLICT = "partition_conflict"
 SOURCE_CONFLICT = "source_conflict"
@@ -30,6 +35,8 @@ _NAME_PATTERN = r"\A\w[\w.@+-]{0,63}\Z"
 
 Identifier: TypeAlias = Annotated[int, Meta(ge=0, le=2**IDENTIFIER_BITS - 1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_SITE_EVENTS)]
+# When the oldest new event of a message was counted, relative to the epoch's welcome. Only with a half-life.
+CountTime: TypeAlias = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 Name: TypeAlias = Annotated[str, Meta(pattern=_NAME_PATTERN)]
 Location: TypeAlias = Annotated[str, Meta(max_length=MAX_LOCATION_LENGTH)]
 # See `streambn.protocol.integer_codec`.
@@ -93,6 +100,9 @@ class Welcome(Struct, tag=1, frozen=True, array_like=True):
     network: bytes | None
     # With a half-life, the seconds per tick. Events that wait longer for their flush would get too low an age.
     tick_interval: Annotated[float, Meta(gt=0)] | None = None
+    # With a half-life, the identity of the coordinator's clock, and its reading in ticks when the epoch began.
+    clock_id: float = 0.0
+    position: Annotated[float, Meta(ge=0, le=2.0**62)] = 0.0
 
 
 class Outcome(IntEnum):
@@ -114,6 +124,9 @@ class Report(Struct, tag=2, frozen=True, array_like=True):
     cells: Column
     excesses: Column
     held_file_count: Count = 0
+    count_time: CountTime | None = None
+    # With a half-life, a snapshot has a count time or the site's weights, unless the site has no weights yet.
+    weights: bytes | None = None
 
     @property
     def is_final(self) -> bool:
@@ -127,6 +140,8 @@ class Ack(Struct, tag=3, frozen=True, array_like=True):
     sequence: Count
     indices: Column
     levels: Column
+    # The record's weights, in reply to a snapshot from a site that has none yet.
+    weights: bytes | None = None
 
 
 class Read(Struct, tag=7, frozen=True, array_like=True):
@@ -150,6 +165,7 @@ class ReadReply(Struct, tag=8, frozen=True, array_like=True):
     # Replies of all cells are numbered from 1 in each epoch. With a `base_serial`, see `streambn.protocol.read_bases`.
     serial: Count = 0
     base_serial: Count = 0
+    count_time: CountTime | None = None
 
 
 class Refusal(Struct, tag=4, frozen=True, array_like=True):

@@ -133,12 +133,12 @@ def test_retired_site_decays_with_its_bound(script):
     assert (answer["epsilon"], answer["support_count"]) == (0.1, pytest.approx(10_001))
 
 
-def test_replacement_starts_at_age_zero(script):
+def test_replacement_keeps_the_ages_in_its_directory(script):
     site = script.open_site("east").flush_events(800)
     script.advance_clock(HALF_LIFE)
     site.flush_events(0, 100)
     script.open_site("east", site.stored, replace=True)
-    assert_weighted_counts(script, 800, 100)
+    assert_weighted_counts(script, 400, 100)
 
 
 def test_removal_leaves_no_rounding_error_in_much_older_counts(script):

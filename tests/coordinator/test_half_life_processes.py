@@ -1,7 +1,8 @@
 """The half-life with real processes and the real clock.
 
 The reference dates each batch by the wall clock alone. A batch may fall into any tick between the start of its delivery
-and its acknowledgement, so a slow machine widens the reference's interval instead of failing the test.
+and its acknowledgement, so a slow machine widens the reference's interval instead of failing the test. A site that
+returns sends its own weights, which follow no ticks and may raise the weight of its earlier batches by up to a tick.
 """
 
 import asyncio
@@ -37,6 +38,9 @@ class WeightedReference:
         first_tick = self._get_tick(time.time() - 0.05)
         yield
         self._batches.append((heads, tails, range(first_tick, self._get_tick(time.time() + 0.01) + 1)))
+
+    def record_return(self):
+        self._batches = [(heads, tails, range(ticks.start, ticks.stop + 1)) for heads, tails, ticks in self._batches]
 
     def check_answer(self, answer):
         probabilities = []
@@ -112,6 +116,7 @@ def test_answers_follow_the_weighted_mle_through_an_offline_site_and_a_restart(w
         stop_process(coordinator)
         reference.wait_for_next_tick(4)
         workspace.start_coordinator(*arguments, bind=workspace.endpoint)
+        reference.record_return()
         assert "west" in get_answer().stale_sites
         west.send_signal(signal.SIGCONT)
         wait_until(lambda: not client.get_probability({"coin": "heads"}).stale_sites)

@@ -44,6 +44,7 @@ class Query:
     open_names: list
     answer: Answer | None = None
     answer_tick: int = 0
+    answer_entries: dict | None = None
 
     @property
     def deadline(self):
@@ -97,7 +98,7 @@ class AnswerChecker:
             self._check_timeout(query, reply, entries)
             return
         query.answer = answer = decode_result(reply, Answer)
-        query.answer_tick = self._ledger.clock.tick
+        query.answer_tick, query.answer_entries = self._ledger.clock.tick, entries
         self._context.log_event("query", query.states, query.exact_timeout, answer)
         if query.exact_timeout:
             self._check_exactness(query, entries)

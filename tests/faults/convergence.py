@@ -27,7 +27,9 @@ def check_convergence(cluster):
     query = cluster.coordinator.send_query(_OPERATION_TIMEOUT)
     _wait_until(context, lambda: query.answer, _OPERATION_TIMEOUT, "an exact answer")
     true_counts = sum_counts(
-        cluster.ledger.weigh_counts(process.host.name, process.stream.counts, query.answer_tick)
+        cohorts.weigh_counts(process.stream.counts, query.answer_tick)
+        if (cohorts := query.answer_entries[process.host.name].cohorts)
+        else process.stream.counts
         for process in processes
     )
     probability = compute_probability(true_counts, *query.states)

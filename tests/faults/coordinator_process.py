@@ -213,6 +213,7 @@ class CoordinatorProcess(Process):
         if not replies or not isinstance(welcome := replies[0], Welcome):
             return
         name, now = hello.name, self.context.now
+        self._clock.record_welcome(welcome.epoch)
         previous, previous_hello, previous_time = self._last_welcomes.get(name, (welcome, hello, now))
         if previous.epoch not in self._refused_identifiers:
             require(previous.nonce != welcome.nonce or previous == welcome, "A hello of %s got two welcomes.", name)

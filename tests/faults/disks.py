@@ -49,10 +49,10 @@ def open_site_store(disk, name):
         return site_checkpoint.SiteStore("", name)
 
 
-def set_wall_clock(wall_time):
-    """Return a context in which the coordinator's store reads `wall_time` from the system clock."""
+def set_wall_clock(wall_time, store_module=coordinator_checkpoint):
+    """Return a context in which a store reads `wall_time` from the system clock."""
     clocks = SimpleNamespace(time=lambda: wall_time, monotonic=time.monotonic)
-    return mock.patch.object(coordinator_checkpoint, "time", clocks)
+    return mock.patch.object(store_module, "time", clocks)
 
 
 def open_coordinator_store(disk, network, half_life):

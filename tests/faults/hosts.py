@@ -17,6 +17,8 @@ class SiteHost:
         self.file = file
         self.flush_interval = cluster.context.rng.choice([None, None, None, 0.1, 1, 8])
         self.disk = FakeDisk()
+        # The error of the host's system clock, in seconds.
+        self.wall_offset = 1e6 * (len(cluster.hosts) - 1)
         self.committed_stream = Stream()
         self.link = Link(self)
         self.process = self.exit_reason = None

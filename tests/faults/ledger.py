@@ -8,7 +8,7 @@ The guarantees checked here:
   faults: the coordinator has lost the event, and a different state directory then takes the name.
 - A change of run or of state is on disk before any reply is sent. A clean shutdown stores everything.
 - A removed incarnation does not return.
-- With a half-life, each count belongs to the tick that `decay.py` assigns to it, across any restart.
+- With a half-life, each count has the weight that `decay.py` assigns to it, across any restart.
 """
 
 from dataclasses import dataclass, replace
@@ -66,9 +66,9 @@ class Ledger:
     def get_entries(self):
         return {name: history[-1] for name, history in self._histories.items()}
 
-    def weigh_counts(self, name, counts, tick=None):
+    def weigh_counts(self, name, counts):
         cohorts = self.get_entry(name).cohorts
-        return cohorts.weigh_counts(counts, self.clock.tick if tick is None else tick) if cohorts else counts
+        return cohorts.weigh_counts(counts, self.clock.tick) if cohorts else counts
 
     def get_level_weight(self, name):
         """Return the weight of the counts that the site's buckets conceal."""

@@ -16,6 +16,7 @@ from streambn.coordinator.ticks import TickScheduler
 from streambn.coordinator.views import ViewBuilder
 from streambn.counters.decay import DecayingCounter
 from streambn.counters.rows import RowBudgets
+from streambn.sites.ages import SiteWeights
 from streambn.sites.flush_schedule import FlushSchedule
 from streambn.sites.state_machine import SiteStateMachine
 
@@ -176,6 +177,16 @@ HALF_LIFE_MUTATIONS = {
     "a restart begins a new tick": Mutation(
         CoordinatorStore, "resume_ticks", "now - age", "now - age + age % interval"
     ),
+    # Ages.
+    "late events are dated by their arrival": Mutation(TickScheduler, "is_late", "count_time is None", "True"),
+    "a site's weights do not decay": Mutation(
+        SiteWeights, "confirm_pending", "self.position - self.confirmed_position", "0"
+    ),
+    "a site's downtime is ignored": Mutation(SiteWeights, "add_downtime", "max(seconds, 0)", "0"),
+    "a site mixes two coordinators' clocks": Mutation(
+        SiteWeights, "synchronize_clock", "clock_id != self.clock_id", "False"
+    ),
+    "a snapshot lowers weights": Mutation(DecayingCounter, "apply_snapshot", "np.maximum(", "np.minimum("),
     # Weights.
     "a tick does not decay variances": Mutation(DecayingCounter, "advance_to_tick", "weight**2", "1"),
     "a tick does not decay corrections": Mutation(

@@ -9,9 +9,10 @@ from streambn.errors import ProtocolError
 from streambn.events.batches import CountedBatch
 from streambn.protocol.codec import decode_downstream, decode_upstream
 from streambn.protocol.reports import SNAPSHOT_SEQUENCE, Ack, Hello, ReadReply, Refusal, Report
+from streambn.sites import checkpoint as site_checkpoint
 from streambn.sites.state_machine import CommitCheckpoint, ResetConnection, SiteStateMachine
 from tests.faults.context import require
-from tests.faults.disks import open_site_store
+from tests.faults.disks import open_site_store, set_wall_clock
 from tests.faults.process import Process
 from tests.faults.streams import Stream
 
@@ -56,7 +57,8 @@ class SiteProcess(Process):
         self._add_time = -math.inf
         self._pending_flushes = []
         self._refused_identifiers = set()
-        self._store = open_site_store(host.disk, host.name)
+        with self._set_wall_clock():
+            self._store = open_site_store(host.disk, host.name)
         if checkpoint := self._store.checkpoint:
             stored = tuple(checkpoint.counts.tolist()), checkpoint.event_count
             require(stored == (self.stream.counts, self.stream.event_count), "%s restarts with %s.", self, stored)
@@ -94,7 +96,7 @@ class SiteProcess(Process):
             ] += 1
             for check_delay in {delay, _IDLE_TIME}:
                 self.context.call_later(check_delay + 2 * _TIME_TOLERANCE, self.check_freshness)
-        self.stream = self.stream.append_batch(batch)
+        self.stream = self.stream.append_batch(batch, now)
         self._prefixes[self.stream.event_count] = self.stream
         self.context.log_event(self, "counts up to", self.stream.counts)
         counts = np.array(batch.counts)
@@ -153,7 +155,8 @@ class SiteProcess(Process):
 
     def perform_instruction(self, instruction):
         if isinstance(instruction, CommitCheckpoint):
-            self._store.commit_checkpoint(instruction.checkpoint)
+            with self._set_wall_clock():
+                self._store.commit_checkpoint(instruction.checkpoint)
             self.committed_stream = self.host.committed_stream = self.stream
         elif isinstance(instruction, ResetConnection):
             self.context.count_event("outcome: connection reset after silence", self)
@@ -161,6 +164,9 @@ class SiteProcess(Process):
         else:
             self._record_frame(instruction.frame)
             self._cluster.network.send_up(self.host.link, instruction.frame, self._cluster.receive_frame)
+
+    def _set_wall_clock(self):
+        return set_wall_clock(self.context.now + self.host.wall_offset, site_checkpoint)
 
     def _is_reply(self, ack, report):
         """Return whether `ack` answers `report`, and arrives before the site learns that the epoch has ended."""
@@ -180,6 +186,8 @@ class SiteProcess(Process):
             require(stream, "%s reports %d events, which is no prefix of its stream.", self, message.event_count)
             self._check_omitted_events(message.event_count)
             self.last_report = SentReport(message, self, stream, self.context.now)
+            if self.last_report.is_snapshot:
+                self._cluster.clock.record_welcome_delay(message.epoch)
             self._cluster.sent_reports.setdefault(frame, self.last_report)
 
     def _is_refused(self):

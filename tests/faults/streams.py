@@ -1,6 +1,6 @@
 """The simulated events, and their true counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streambn import Network
 
@@ -23,10 +23,12 @@ class Stream:
     batches: tuple = ()
     counts: tuple = (0,) * len(CELLS)
     event_count: int = 0
+    # When each batch was counted.
+    count_times: tuple = field(default=(), compare=False)
 
-    def append_batch(self, batch):
+    def append_batch(self, batch, now):
         counts = sum_counts([self.counts, batch.counts])
-        return Stream((*self.batches, batch), counts, self.event_count + batch.event_count)
+        return Stream((*self.batches, batch), counts, self.event_count + batch.event_count, (*self.count_times, now))
 
     def starts_with(self, prefix):
         return self.batches[: len(prefix.batches)] == prefix.batches

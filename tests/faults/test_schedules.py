@@ -72,13 +72,17 @@ HALF_LIFE_COVERAGE = {
     "fault": [
         "coordinator directory lost",
         "coordinator directory restored",
+        "site clock stepped",
         "wall clock stepped back",
         "wall clock stepped forward",
     ],
     "outcome": ["record replaced", "record rolled back by a crash"],
     "tick": [
+        "ages checked after a delay of several half-lives",
         "missed while the coordinator was down",
         "snapshot after several ticks with levels",
+        "snapshot with weights",
+        "snapshot without weights",
         "update before its epoch ended",
         "weights underflowed",
     ],

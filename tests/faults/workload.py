@@ -35,8 +35,9 @@ class Workload:
             self._retire_site: 2,
             self._remove_site: 1.5,
         }
-        if self._cluster.clock.half_life:
-            optional_weights[self._step_wall_clock] = 1.5
+        if self._cluster.clock.half_life and self._context.draw_boolean(0.5):
+            optional_weights |= {self._step_wall_clock: 2.5, self._step_site_clock: 2}
+            optional_weights[self._restart_after_long_downtime] = 0.7
         weights |= {action: weight * self._rng.choice([0, 1, 2]) for action, weight in optional_weights.items()}
         for action in self._rng.choices(list(weights), list(weights.values()), k=_ACTION_COUNT):
             self._context.advance_clock(self._rng.expovariate(1 / self._rng.choice(_MEAN_PAUSES)))
@@ -116,10 +117,22 @@ class Workload:
             self._cluster.change_settings()
 
     def _step_wall_clock(self, host):
-        """The largest step makes weights underflow if a restart takes it for downtime."""
         step = self._rng.uniform(-1, 1) * self._rng.choice([3, 30, 1e5])
         self._context.count_event(f"fault: wall clock stepped {'forward' if step > 0 else 'back'}", step)
         self._cluster.clock.wall_offset += step
+        self._cluster.clock.has_stepped = True
+
+    def _step_site_clock(self, host):
+        step = self._rng.uniform(-1, 1) * self._rng.choice([30, 1e5])
+        self._context.count_event("fault: site clock stepped", host.label, step)
+        host.wall_offset += step
+        self._cluster.clock.has_stepped = True
+
+    def _restart_after_long_downtime(self, host):
+        """The coordinator takes the step for downtime, in which every weight underflows."""
+        self._cluster.kill_coordinator()
+        self._cluster.clock.wall_offset += 2000 * self._cluster.clock.half_life
+        self._cluster.clock.has_stepped = True
 
     def _back_up_directories(self, host):
         self._context.log_event("backup of the coordinator and", host.label, host.committed_stream.counts)
@@ -151,7 +164,7 @@ class Workload:
         self._cluster.permit_refusals(original.name, "diverged", "name_conflict")
         self._cluster.copied_names.add(original.name)
         copy = self._cluster.add_host(original.name, original)
-        copy.disk, copy.committed_stream = disk.create_copy(), stream
+        copy.disk, copy.committed_stream, copy.wall_offset = disk.create_copy(), stream, original.wall_offset
         copy.start_process()
         self._add_events(copy)
 
