@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 import streambn
-from benchmarks.processes import STREAMBN, start_coordinator
-from benchmarks.scale import SITES_PER_PROCESS, run_queries, start_process, wait_for_sites
+from benchmarks.processes import STREAMBN, wait_for_endpoint
+from benchmarks.scale import COORDINATOR_CORE, SITES_PER_PROCESS, run_queries, start_process, wait_for_sites
 from streambn.coordinator.checkpoint import CoordinatorStore
 from streambn.coordinator.history import thinning
 from streambn.coordinator.instructions import SendFrame
@@ -125,13 +125,16 @@ async def measure_latency(site_count: int, directory: Path) -> None:
     for name, role in [("coordinator", "coordinator"), ("admin", "admin"), *zip(names, itertools.repeat("site"))]:
         create_key(keys, name, [role])
     async with contextlib.AsyncExitStack() as stack:
-        endpoint = stack.enter_context(
-            start_coordinator("alarm", "--keys", str(keys), "--state-dir", str(directory), "--prior", "auto")
-        )
+        command = [STREAMBN, "coordinator", "alarm", "--bind", "tcp://127.0.0.1:0", "--prior", "auto"]
+        command += ["--keys", str(keys), "--state-dir", str(directory)]
+        with (directory / "log").open("w") as log:
+            coordinator = stack.enter_context(start_process(command, {COORDINATOR_CORE}, stderr=log))
+        endpoint = wait_for_endpoint(coordinator, directory / "log")
+        site_cores = os.sched_getaffinity(0) - {COORDINATOR_CORE} or {COORDINATOR_CORE}
         for start in range(0, site_count, SITES_PER_PROCESS):
             command = [sys.executable, "-m", "benchmarks.scale_sites", "alarm", endpoint, str(keys), "1", "100"]
             command += names[start : start + SITES_PER_PROCESS]
-            stack.enter_context(start_process(command, os.sched_getaffinity(0), stdout=subprocess.DEVNULL))
+            stack.enter_context(start_process(command, site_cores, stdout=subprocess.DEVNULL))
         client = await stack.enter_async_context(streambn.Client(endpoint, keys=keys, key_name="admin", timeout=60))
         await wait_for_sites(client, site_count)
         await asyncio.sleep(10)
