@@ -73,7 +73,7 @@ class RowBudgets:
         rows = _Rows(starts, lengths, totals[row_cells].astype(np.float64), variances[row_cells].astype(np.float64))
         indices = row_cells.searchsorted(cells)
         rows.variances[indices] += variance_increases
-        is_affordable = (rows.compute_loads() <= budget_factors).repeat(lengths)
+        is_affordable: NDArray[np.bool_] = (rows.compute_loads() <= budget_factors).repeat(lengths)
         self.fair_fractions[row_cells] = fractions = rows.compute_fair_fractions(budget_factors).repeat(lengths)
         self.max_fractions[row_cells] = np.where(is_affordable, 1, np.minimum(_RETRY_FACTOR * fractions, 1))
         return is_affordable[indices]
@@ -81,4 +81,4 @@ class RowBudgets:
     def check_rows(self, totals: IntArray, variances: IntArray) -> NDArray[np.bool_]:
         """Return, for every cell, whether its row is within the budget."""
         rows = _Rows(self._starts, self._lengths, totals.astype(np.float64), variances.astype(np.float64))
-        return (rows.compute_loads() <= (1 + _LOAD_TOLERANCE) * self._budget_factors).repeat(self._lengths)
+        return np.repeat(rows.compute_loads() <= (1 + _LOAD_TOLERANCE) * self._budget_factors, self._lengths)
