@@ -76,7 +76,8 @@ class RowBudgets:
         is_affordable: NDArray[np.bool_] = (rows.compute_loads() <= budget_factors).repeat(lengths)
         self.fair_fractions[row_cells] = fractions = rows.compute_fair_fractions(budget_factors).repeat(lengths)
         self.max_fractions[row_cells] = np.where(is_affordable, 1, np.minimum(_RETRY_FACTOR * fractions, 1))
-        return np.take(is_affordable, indices)
+        is_approved: NDArray[np.bool_] = is_affordable[indices]
+        return is_approved
 
     def check_rows(self, totals: IntArray, variances: IntArray) -> NDArray[np.bool_]:
         """Return, for every cell, whether its row is within the budget."""
