@@ -55,6 +55,7 @@ class _StoredRecord(Struct, omit_defaults=True):
     claims: frozenset[Claim] = frozenset()
     # Format 1 had only claims of Kafka partitions.
     partitions: frozenset[str] = frozenset()
+    imputed_totals: list[int] | None = None
 
 
 def _pack_weighted_counts(weighted: WeightedCounts) -> _StoredWeightedCounts:
@@ -84,6 +85,7 @@ def _pack_record(record: SiteRecord) -> Change:
         _pack_weighted_counts(record.share.weighted) if record.share.weighted else None,
         record.held_file_count,
         record.claims,
+        imputed_totals=None if record.imputed_totals is None else record.imputed_totals.tolist(),
     )
     return "records", record.name, stored
 
@@ -137,6 +139,7 @@ class CoordinatorStore:
                 stored.claims.union(map(Claim, stored.partitions)),
                 stored.has_failed,
                 stored.held_file_count,
+                imputed_totals=np.array(stored.imputed_totals) if stored.imputed_totals else None,
             )
 
     def read_removed_incarnations(self) -> list[int]:
@@ -204,7 +207,11 @@ class CoordinatorStore:
 
     def _write_snapshot(self, commit: CommitRecord) -> Future[None]:
         record = commit.record
-        snapshot = None if commit.is_replacement else Reading(record.share.counts.copy(), record.event_count)
+        snapshot = (
+            None
+            if commit.is_replacement
+            else Reading(record.share.counts.copy(), record.event_count, imputed_totals=record.imputed_totals)
+        )
         return self._writer.submit(self.history.commit_site_changes, [_pack_record(record)], record.name, snapshot)
 
     def _commit_changes(self, changes: list[Change]) -> float:

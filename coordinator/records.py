@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from streambn.answers import SiteState, SiteStatus
 from streambn.counters.shares import Share
+from streambn.networks.network import IntArray
 from streambn.protocol.read_bases import ReadBase
 from streambn.protocol.reports import STALE_TIMEOUT, Claim, Hello
 
@@ -39,6 +40,8 @@ class SiteRecord:
     # An error stopped the site while it followed its sources. Its counts are exact, but later events are missing.
     has_failed: bool = False
     held_file_count: int = 0
+    # The part of each variable's counts that is imputed, if any. The array is replaced, never changed.
+    imputed_totals: IntArray | None = None
     # Not stored, so an open site is stale from a coordinator restart until its snapshot.
     report_time: float | None = None
     # The last report may have been created long before it arrived.

@@ -16,6 +16,7 @@ from streambn.errors import NameMatchError, ProtocolError, format_names, format_
 from streambn.limits import MAX_SITES
 from streambn.networks.network import FloatArray, IntArray, Network
 from streambn.protocol.codec import encode_message
+from streambn.protocol.integer_codec import decode_sparse_values
 from streambn.protocol.reports import STALE_TIMEOUT, UNKNOWN_EPOCH, Hello, Refusal, Report
 from streambn.protocol.weight_codec import decode_weights
 
@@ -44,6 +45,7 @@ class Registry:
         # This grows whenever a record's stale time may have changed, unless it moved from the future to a later time.
         self.staleness_version = 0
         self.event_count = 0
+        self.imputed_totals = np.zeros(network.variable_count, np.int64)
         self._removed_incarnations = removed_incarnations
         self._cell_variables = np.repeat(np.arange(network.variable_count), np.diff(network.cell_offsets))
         self._variable_totals: dict[str, FloatArray] = {}
@@ -98,6 +100,7 @@ class Registry:
             share=share,
             claims=hello.claims,
             held_file_count=report.held_file_count,
+            imputed_totals=self._compute_imputed_totals(report, None),
             report_time=now,
         )
         is_extension = previous is not None and record.is_extension_of(previous)
@@ -108,7 +111,7 @@ class Registry:
                 self.counter.remove_share(previous.share)
             self.counter.apply_snapshot(share, record.event_count)
         if previous:
-            self.event_count -= previous.event_count
+            self._subtract_totals(previous)
         if not (previous and now < previous.get_stale_time() < math.inf):
             self.staleness_version += 1
         self._add_record(record)
@@ -135,6 +138,7 @@ class Registry:
         increments = record.share.compute_increments(*update, is_exact=report.is_final)
         if report.event_count < record.event_count:
             raise ProtocolError(f"Invalid report: event_count fell from {record.event_count} to {report.event_count}.")
+        imputed_totals = self._compute_imputed_totals(report, record.imputed_totals)
         if cells.size:
             variable_totals = self._variable_totals[name] + self._sum_by_variable(cells, increments)
             self._check_variable_totals(variable_totals, report.event_count)
@@ -147,6 +151,10 @@ class Registry:
         self.event_count += report.event_count - record.event_count
         record.event_count, record.rejected_count, record.report_time = report.event_count, report.rejected_count, now
         record.held_file_count = report.held_file_count
+        if imputed_totals is not None:
+            self.imputed_totals += imputed_totals - (0 if record.imputed_totals is None else record.imputed_totals)
+            record.imputed_totals, self._changed_names[name] = imputed_totals, None
+            self.count_version += 1
         self.record_version += 1
         return increments
 
@@ -157,7 +165,7 @@ class Registry:
         if (counts < record.share.counts[cells]).any():
             raise ProtocolError("Invalid reply: a count is below the reported one.")
         weighted = self.counter.weigh_counts(record.share, cells, counts, event_count - record.event_count)
-        return Reading(counts, event_count, weighted)
+        return Reading(counts, event_count, weighted, imputed_totals=record.imputed_totals)
 
     def record_report_delay(self, epoch: Epoch, now: float) -> None:
         """Keep the site stale if the report just applied may be old, as one repeated through an outage is."""
@@ -188,7 +196,7 @@ class Registry:
         record = self.get_record(name)
         self.counter.remove_share(record.share)
         del self.records[name], self._variable_totals[name]
-        self.event_count -= record.event_count
+        self._subtract_totals(record)
         self.staleness_version += 1
         self._changed_names.pop(name, None)
         self._removed_incarnations.add(record.incarnation)
@@ -220,8 +228,23 @@ class Registry:
     def _add_record(self, record: SiteRecord) -> None:
         self.records[record.name] = record
         self.event_count += record.event_count
+        self.imputed_totals += 0 if record.imputed_totals is None else record.imputed_totals
         self._variable_totals[record.name] = self._sum_by_variable(slice(None), record.share.counts)
         self.increment_versions()
+
+    def _subtract_totals(self, record: SiteRecord) -> None:
+        self.event_count -= record.event_count
+        self.imputed_totals -= 0 if record.imputed_totals is None else record.imputed_totals
+
+    def _compute_imputed_totals(self, report: Report, previous_totals: IntArray | None) -> IntArray | None:
+        """Return the site's totals after `report`, or None if it has no increments."""
+        if report.imputed_increments is None:
+            return None
+        totals = decode_sparse_values(report.imputed_increments, self.network.variable_count)
+        totals += 0 if previous_totals is None else previous_totals
+        if totals.max() > report.event_count:
+            raise ProtocolError(f"Invalid report: an imputed total exceeds event_count ({report.event_count}).")
+        return totals
 
     def _close_share(self, record: SiteRecord, *, is_exact: bool) -> None:
         self.counter.close_share(record.share, is_exact=is_exact)

@@ -39,6 +39,7 @@ from streambn.protocol.reports import (
     UNKNOWN_EPOCH,
     Ack,
     Claim,
+    Column,
     Hello,
     Outcome,
     Read,
@@ -54,6 +55,8 @@ from streambn.sites.flush_schedule import FlushSchedule
 from streambn.sites.retransmission import Retransmission
 
 COMMIT_INTERVAL = 1.0
+# An imputed total is reported once it lags by this share of itself, or of the other events if they are fewer.
+_MAX_IMPUTED_LAG = 1 / 64
 
 
 @dataclass
@@ -101,6 +104,7 @@ class _Epoch:
     has_count_time: bool = False
     is_final: bool = False
     creation_time: float = math.inf
+    imputed_totals: IntArray | int = 0
     read_base: ReadBase | None = None
 
 
@@ -350,7 +354,7 @@ class SiteStateMachine:
         assert self.checkpoint is not None
         update, count_time, weight_bytes = Update(), None, None
         is_required = now >= self._report_time + HEARTBEAT_INTERVAL
-        if now >= self._get_flush_deadline():
+        if is_flush := now >= self._get_flush_deadline():
             update = epoch.counter.collect_update(self.checkpoint.counts, is_exact=self._is_closing)
             is_required = (
                 is_required
@@ -388,8 +392,20 @@ class SiteStateMachine:
             self.held_file_count,
             count_time,
             weight_bytes,
+            imputed_increments=self._collect_imputed_increments(epoch) if is_flush else None,
         )
         return [*self.request_commit(now), SendFrame(self._retransmission.start(encode_message(report), now))]
+
+    def _collect_imputed_increments(self, epoch: _Epoch) -> Column | None:
+        """Return the increments that are due. Those of a snapshot and of a final report are exact."""
+        assert self.checkpoint is not None
+        if (totals := self.checkpoint.imputed_totals) is None:
+            return None
+        increments = totals - epoch.imputed_totals
+        if not self._is_closing:
+            increments *= increments > _MAX_IMPUTED_LAG * np.minimum(totals, self.checkpoint.event_count - totals)
+        epoch.imputed_totals = epoch.imputed_totals + increments
+        return encode_sparse_values(increments) or None
 
     def _handle_read(self, read: Read, now: float) -> list[Instruction]:
         """Reply with exact counts. This is no flush, and a lost reply is recovered by the coordinator's next `Read`."""

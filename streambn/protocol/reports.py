@@ -127,6 +127,8 @@ class Report(Struct, tag=2, frozen=True, array_like=True):
     count_time: CountTime | None = None
     # With a half-life, a snapshot has a count time or the site's weights, unless the site has no weights yet.
     weights: bytes | None = None
+    # For each variable, the growth of its imputed total since it was last reported in this epoch.
+    imputed_increments: Column | None = None
 
     @property
     def is_final(self) -> bool:

@@ -89,7 +89,7 @@ class Fitter:
 
     def update_cpds(self, cpds: FloatArray) -> Iterate:
         """Run one iteration of EM."""
-        counts, log_cpds = self._base_counts.copy(), np.log(cpds)
+        counts, log_cpds = self._base_counts.astype(np.float64), np.log(cpds)
         log_posterior = counts @ log_cpds
         for codes, weights in self._iterate_rows():
             expected = compute_expected_counts(self._network, cpds, codes, weights, skips_barren=True)
