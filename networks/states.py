@@ -107,7 +107,7 @@ class StateMatcher:
             code = self._find_folded_state(text, folded_text)
         if code is None and self.settings.other is None:
             raise self._create_unknown_state_error(text, self._find_similar_states(folded_text))
-        if code is None and self._rejects_local_numbers and self._intervals and _is_local_number(folded_text):
+        if code is None and self._rejects_local_numbers and self.intervals and _is_local_number(folded_text):
             raise NameMatchError(
                 f"Variable {quote_text(self.variable)} cannot read the number {quote_text(text)}. Write numbers with "
                 "the digits 0 to 9, a decimal point and no thousands separators, such as -1234.5."
@@ -124,7 +124,7 @@ class StateMatcher:
     @cached_property
     def breakpoints(self) -> list[float]:
         """Ascending numbers that end with infinity. All the numbers strictly between two match the same states."""
-        bounds = [bound for interval in self._intervals.values() for bound in (interval.lower, interval.upper)]
+        bounds = [bound for interval in self.intervals.values() for bound in (interval.lower, interval.upper)]
         return sorted(
             {math.inf, *(float(number) for number in (*bounds, *self._codes_by_number) if number is not None)}
         )
@@ -190,7 +190,7 @@ class StateMatcher:
 
     def _match_number(self, folded_text: str) -> list[int]:
         if not NUMBER_PATTERN.fullmatch(folded_text):
-            is_binary = self._codes_by_number.keys() - {None} == {0, 1} and not self._intervals
+            is_binary = self._codes_by_number.keys() - {None} == {0, 1} and not self.intervals
             number = (_LETTER_NUMBERS if is_binary and len(folded_text) == 1 else _BOOLEAN_NUMBERS).get(folded_text)
             return [] if number is None else self._codes_by_number.get(number, [])
         # Rounding to a float keeps the order, so only a number that rounds to a breakpoint needs all its digits.
@@ -204,7 +204,7 @@ class StateMatcher:
 
     def _match_decimal(self, number: Decimal) -> list[int]:
         return self._codes_by_number.get(number) or [
-            code for code, interval in self._intervals.items() if number in interval
+            code for code, interval in self.intervals.items() if number in interval
         ]
 
     @cached_property
@@ -219,7 +219,8 @@ class StateMatcher:
         return _group_indices(map(numbers.get, names)) | _group_indices(map(_parse_number, names))
 
     @cached_property
-    def _intervals(self) -> dict[int, _Interval]:
+    def intervals(self) -> dict[int, _Interval]:
+        """The bounds of each state that is named like an interval, by its code."""
         matches = [_INTERVAL_PATTERN.fullmatch(fold_name(state)) for state in self.states]
         # pyAgrum excludes an end by reversing its bracket, as in [0;5[. Beside that, a parenthesis is an unbounded end.
         is_empirical = any(match and match[1] + match[4] == "([" for match in matches)

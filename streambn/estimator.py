@@ -87,7 +87,7 @@ class Estimator:
         """
         imputed_counts, _ = self._update_counts()
         cpds = compute_cpds(self.network, self._counts + imputed_counts, self._pseudo_counts)
-        return Model._from_estimate(self.network, cpds)
+        return Model._from_estimate(self.network, cpds, self.event_count)
 
     def get_counts(self) -> Counts:
         """Return the counts of the events added so far, with the prior. `save_counts` writes them to a file.

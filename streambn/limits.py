@@ -16,6 +16,7 @@ MAX_SITE_EVENTS = 2**48
 MAX_SITES = 2**15 - 1
 # In nats per event. With millions of events, far smaller differences are significant too.
 DEFAULT_MIN_DIVERGENCE = 0.001
+DEFAULT_ALERT_RATE = 0.001
 
 
 def validate_min_divergence(value: float) -> float:

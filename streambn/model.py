@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streambn.answers import MostProbable
 from streambn.count_files import is_count_file, load_counts
 from streambn.errors import EventError, NetworkError, ParameterError
+from streambn.limits import DEFAULT_ALERT_RATE
 from streambn.networks.counting.code_columns import select_chunk_event_count, select_code_dtype
 from streambn.networks.counts import Counts
 from streambn.networks.cpds import get_cpd_rows, validate_cpds
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     from streambn.events.inputs import InputEncoder
     from streambn.events.results import TableBuilder, Task
-    from streambn.networks.inference.scoring import Scorer
+    from streambn.networks.evaluators import Evaluators
 
 _MAX_CACHED_ENCODERS = 8
 
@@ -39,6 +40,8 @@ _MAX_CACHED_ENCODERS = 8
 @dataclass(frozen=True, eq=False)
 class Model:
     """An immutable Bayesian network with probabilities. `cpds` has one entry for each cell of `network`.
+
+    `event_count` is the number of events that the CPDs were estimated from, if it is known. Smoothing depends on it.
 
     >>> network = Network({"rain": ["no", "yes"], "traffic": ["light", "heavy"]}, edges=[("rain", "traffic")])
     >>> model = Model(network, [0.5, 0.5, 0.8, 0.2, 0.4, 0.6])
@@ -48,22 +51,27 @@ class Model:
 
     network: Network
     cpds: FloatArray = field(repr=False)
+    event_count: float | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Network):
             raise ParameterError(f"network must be a Network, not {type(self.network).__name__}.")
+        if self.event_count is not None and not (
+            isinstance(self.event_count, Real) and 0 <= self.event_count < math.inf
+        ):
+            raise ParameterError(f"`event_count=` must be None or a number of at least 0, not {self.event_count!r}.")
         object.__setattr__(self, "cpds", validate_cpds(self.network, self.cpds))
 
     @classmethod
-    def _from_estimate(cls, network: Network, cpds: FloatArray) -> "Model":
+    def _from_estimate(cls, network: Network, cpds: FloatArray, event_count: int) -> "Model":
         """Wrap a result of `compute_cpds`, which is valid and read-only by construction."""
         model = object.__new__(cls)
-        model.__dict__.update(network=network, cpds=cpds)
+        model.__dict__.update(network=network, cpds=cpds, event_count=event_count)
         return model
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[Network, FloatArray]]:
+    def __reduce__(self) -> tuple[type["Model"], tuple[Network, FloatArray, float | None]]:
         # The inference caches hold locks, which cannot be pickled.
-        return Model, (self.network, self.cpds)
+        return Model, (self.network, self.cpds, self.event_count)
 
     def get_probability(self, event: Mapping[str, object], given: Terms = None, do: Terms = None) -> float:
         """Return P(event | given), where `event` maps variables to states. Other variables are summed out.
@@ -126,9 +134,35 @@ class Model:
         array([-0.693,   -inf])
         """
         parts = self._iterate_codes(events, None, unobserved, format, encoding)
-        log_probabilities = np.concatenate([np.zeros(0), *map(self._scorer.compute_log_probabilities, parts)])
+        log_probabilities = np.concatenate(
+            [np.zeros(0), *map(self._evaluators.scorer.compute_log_probabilities, parts)]
+        )
         _check_tractable(np.isnan(log_probabilities))
         return log_probabilities
+
+    def detect_anomalies(
+        self,
+        events: object,
+        alert_rate: float = DEFAULT_ALERT_RATE,
+        *,
+        reasons: int = 1,
+        unobserved: Iterable[str] = (),
+        format: str | None = None,
+        encoding: str = "utf-8",
+    ) -> "pyarrow.Table":
+        """Return each event's `anomaly_score`, `p_value` and `is_anomaly`, and `reasons` variables that explain it.
+
+        `p_value` is the share of the model's events that are at least as strange, and `is_anomaly` says that it is at
+        most `alert_rate`. The other arguments are those of `get_log_probabilities`.
+
+        >>> [row] = load_model("asia").detect_anomalies({"lung": "yes", "either": "no", "xray": "yes"}).to_pylist()
+        >>> row["is_anomaly"], row["variable"], row["state"], row["expected_state"]
+        (True, 'either', 'no', 'yes')
+        """
+        from streambn.events.results import DetectTask
+
+        task = DetectTask(self.network, alert_rate, reasons)
+        return self._build_table(task, self._iterate_codes(events, None, unobserved, format, encoding))
 
     def predict(
         self,
@@ -182,7 +216,9 @@ class Model:
         >>> load_model("asia").impute({"lung": "yes"})["either"].to_pylist()
         ['yes']
         """
-        parts = map(self._scorer.impute_codes, self._iterate_codes(events, None, unobserved, format, encoding))
+        parts = map(
+            self._evaluators.scorer.impute_codes, self._iterate_codes(events, None, unobserved, format, encoding)
+        )
         codes = np.concatenate([np.zeros((0, self.network.variable_count), select_code_dtype(self.network)), *parts])
         _check_tractable(codes.min(axis=1) < 0)
         return self._table_builder.build_table(codes)
@@ -234,10 +270,10 @@ class Model:
         return TableBuilder(self.network)
 
     @cached_property
-    def _scorer(self) -> "Scorer":
-        from streambn.networks.inference.scoring import Scorer
+    def _evaluators(self) -> "Evaluators":
+        from streambn.networks.evaluators import Evaluators
 
-        return Scorer(self.network, self.cpds)
+        return Evaluators(self.network, self.cpds, self.event_count)
 
     @cached_property
     def _get_input_encoder(self) -> Callable[[ReadOptions, int | None], "InputEncoder"]:
@@ -261,8 +297,10 @@ class Model:
     def _build_table(self, task: "Task", parts: Iterable[Codes]) -> "pyarrow.Table":
         import pyarrow
 
-        results = [task.evaluate_codes(self._scorer, codes) for codes in parts]
-        results = results or [task.evaluate_codes(self._scorer, np.zeros((0, self.network.variable_count), np.int8))]
+        results = [task.evaluate_codes(self._evaluators, codes) for codes in parts]
+        results = results or [
+            task.evaluate_codes(self._evaluators, np.zeros((0, self.network.variable_count), np.int8))
+        ]
         columns = [np.concatenate(chunks) for chunks in zip(*results, strict=True)]
         _check_tractable(np.isnan(columns[0]))
         return pyarrow.Table.from_arrays(task.create_arrays(columns), names=list(task.names))
@@ -279,10 +317,12 @@ def load_model(source: object) -> Model:
     >>> round(load_model("asia").get_probability({"smoke": "yes", "lung": "yes"}), 6)
     0.05
     """
+    if counts := read_source_counts(source):
+        return Model(counts.network, counts.compute_cpds(), counts.event_count)
     network, cpds = read_network_source(source)
     if cpds is None:
         raise NetworkError(f"{source} has a structure but no CPDs. Learn them from events with `streambn fit`.")
-    return Model(network, cpds)
+    return source if isinstance(source, Model) else Model(network, cpds)
 
 
 def load_network(source: object) -> Network:

@@ -28,6 +28,8 @@ _COMMAND_SUMMARIES = {
     "sample": "Write events sampled from a network.",
     "fit": "Learn the exact CPDs from files, without a coordinator.",
     "score": "Write each event's log-probability.",
+    "detect": "Find anomalous events, each with a p-value and a reason.",
+    "evaluate": "Show how well a model predicts held-out events.",
     "predict": "Write each event's most probable state of one variable.",
     "network": "Show, convert or learn a network file.",
     "classifier": "Train a classifier on tables that stay at their sites, and apply it.",
@@ -35,6 +37,7 @@ _COMMAND_SUMMARIES = {
 }
 _MODULE_BY_COMMAND = {
     "sites": "site_records",
+    **{name: f"scoring.{name}" for name in ("score", "detect", "evaluate", "predict")},
     "network": "network.group",
     "classifier": "classifier.group",
     "aws": "aws.group",

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 def create_number_array(values: NDArray[Any], is_valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Return `values` as an array that is null where `is_valid` is false."""
-    buffers = [_pack_validity(is_valid), pa.py_buffer(np.ascontiguousarray(values))]
+    data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else np.ascontiguousarray(values)
+    buffers = [_pack_validity(is_valid), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 

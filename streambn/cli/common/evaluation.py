@@ -1,4 +1,4 @@
-"""What `score` and `predict` share: their options, and the loop from a source's rows to the output's."""
+"""What the commands in `scoring` share: their options, and the loop from a source's rows to the output's."""
 
 import os
 import signal
@@ -20,7 +20,7 @@ from streambn.events.batches import group_rows
 from streambn.events.context import EventContext
 from streambn.events.encoder import EventEncoder
 from streambn.events.pipeline import read_rows
-from streambn.events.results import PredictTask, ScoreTask, Task, build_results
+from streambn.events.results import Task, build_results
 from streambn.networks.network import Network
 from streambn.networks.states import NameMatcher
 from streambn.protocol.selections import SelectionOptions
@@ -34,10 +34,19 @@ from streambn.tables.values import fold_name
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def add_evaluation_options(command: _Command) -> _Command:
+def add_model_options(command: _Command) -> _Command:
+    """Add SOURCE, and the options that say how to read it and where the model comes from."""
     return combine_options(
         click.argument("source"),
         click.option("--network", metavar="NETWORK", help="Use this network's own CPDs instead of a coordinator's."),
+        add_source_options,
+        add_selection_options,
+        add_client_options,
+    )(command)
+
+
+def add_evaluation_options(command: _Command) -> _Command:
+    return combine_options(
         click.option("--output", "-o", default="-", metavar="FILE", help="The result file, or - for standard output."),
         click.option(
             "--output-format",
@@ -46,13 +55,14 @@ def add_evaluation_options(command: _Command) -> _Command:
         ),
         click.option("--keep", multiple=True, metavar="COLUMN", help="Copy an input column to the output. Repeatable."),
         click.option("--follow", is_flag=True, help="Keep reading, and refresh the model, until SIGINT or SIGTERM."),
-        add_source_options,
-        add_selection_options,
-        add_client_options,
+        add_model_options,
     )(command)
 
 
 def write_results(
+    create_task: Callable[[Network], Task],
+    filter_column: str | None = None,
+    *,
     source: str,
     network: str | None,
     output: str,
@@ -63,11 +73,9 @@ def write_results(
     encoding: str,
     unobserved: tuple[str, ...],
     selection: SelectionOptions,
-    target: str | None = None,
-    probabilities: bool = False,
     **connection: Any,
 ) -> None:
-    """Write the predictions of `target` for the rows of `source`, or their scores if there is no `target`."""
+    """Write a task's results for the rows of `source`, except those that are false in `filter_column`."""
     options = ReadOptions(format, encoding, unobserved, follow)
     check_sources([source], options)
     _check_distinct_output(source, output)
@@ -75,25 +83,19 @@ def write_results(
     stop = threading.Event()
     with open_model(network, follow, stop, connection, selection) as current:
         structure = current.model.network
-        variable = None if target is None else _match_target(structure, target)
-        task: Task = (
-            ScoreTask() if variable is None else PredictTask(structure, variable, has_probabilities=probabilities)
-        )
+        task = create_task(structure)
         check_kept_names(keep, list(map(fold_name, task.names)))
-        encoder = EventEncoder(structure, unobserved, variable, keep)
+        encoder = EventEncoder(structure, unobserved, task.target, keep)
         builder = ResultBuilder(keep, output_format)
         if follow:
             _stop_on_signal(stop)
         with closing(_generate_tables(EventContext(encoder, options), source, stop, current, task, builder)) as tables:
-            write_tables(tables, output, output_format, is_live=follow)
-    if output != "-":
+            filtered_tables = (_filter_rows(table, filter_column) for table in tables)
+            write_tables(filtered_tables, output, output_format, is_live=follow)
+    if output != "-" and filter_column is None:
         click.echo(f"Wrote {format_count(builder.row_count, 'row')} to {output}.", err=True)
-    if isinstance(task, ScoreTask) and task.impossible_count:
-        click.echo(
-            f"The model gives probability 0 to {format_count(task.impossible_count, 'event')}. "
-            "A model from `fit` or `coordinator` with --prior auto has no impossible events.",
-            err=True,
-        )
+    if summary := task.get_summary():
+        click.echo(summary, err=True)
     if current.error:
         raise current.error
     if builder.error_count:
@@ -103,7 +105,12 @@ def write_results(
         )
 
 
-def _match_target(network: Network, target: str) -> int:
+def _filter_rows(table: Any, column: str | None) -> Any:
+    """Keep the rows that are true in `column`, and those with an error, where it is null."""
+    return table if column is None else table.filter(table[column].fill_null(True))
+
+
+def match_target(network: Network, target: str) -> int:
     """Return the variable named `target`, or else the only one whose `column` setting is `target`."""
     matcher = NameMatcher(network)
     names = [
@@ -123,9 +130,9 @@ def _generate_tables(
         for group in group_rows(chunks, context.encoder.network, is_live=context.options.follow):
             if group or (context.options.follow and not has_table):
                 has_table = True
-                yield build_results(builder, context.encoder, task, current.scorer, group)
+                yield build_results(builder, context.encoder, task, current.evaluators, group)
     if not has_table:
-        yield build_results(builder, context.encoder, task, current.scorer, [])
+        yield build_results(builder, context.encoder, task, current.evaluators, [])
 
 
 def _stop_on_signal(stop: threading.Event) -> None:

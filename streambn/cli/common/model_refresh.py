@@ -11,7 +11,7 @@ import numpy as np
 
 from streambn.errors import NetworkError, StreambnError
 from streambn.model import Model, load_model
-from streambn.networks.inference.scoring import Scorer
+from streambn.networks.evaluators import Evaluators
 from streambn.protocol.selections import SelectionOptions
 
 logger = logging.getLogger(__name__)
@@ -22,11 +22,11 @@ _READ_REFRESH_INTERVAL = 10.0
 
 
 class CurrentModel:
-    """The latest model and its scorer. `error` is set if the coordinator's network is no longer the model's."""
+    """The latest model and its evaluators. `error` is set if the coordinator's network is no longer the model's."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.scorer = Scorer(model.network, model.cpds)
+        self.evaluators = Evaluators(model.network, model.cpds, model.event_count)
         self.error: NetworkError | None = None
 
     def update_model(self, model: Model) -> None:
@@ -35,7 +35,7 @@ class CurrentModel:
                 "The coordinator now has another network than when this command started. Run the command again."
             )
         elif not np.array_equal(model.cpds, self.model.cpds):
-            self.model, self.scorer = model, Scorer(self.model.network, model.cpds)
+            self.model, self.evaluators = model, Evaluators(self.model.network, model.cpds, model.event_count)
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Anomaly scores, their p-values and their reasons."""
