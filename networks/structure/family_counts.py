@@ -11,9 +11,9 @@ from streambn.networks.counting.code_columns import compute_joint_indices, enume
 from streambn.networks.network import Codes, IntArray
 
 _WORD_BITS = 64
-# Counting one value with `np.bincount` takes as long as intersecting this many words of two bit sets.
-_WORDS_PER_VALUE = 3
-_MIN_CHUNK_ENTRIES = 2**17
+_MIN_CHUNK_ENTRIES = 2**16
+_MAX_GROUP_STATES = 255
+_MIN_EVENTS_PER_ENTRY = 4
 
 
 @dataclass(frozen=True)
@@ -69,16 +69,17 @@ class FamilyCounter:
         cells = np.flatnonzero(family.table)
         cell_counts = family.table.ravel()[cells]
         largest = cell_counts.argmax()
-        is_small = cell_counts * len(candidates) * _WORDS_PER_VALUE * _WORD_BITS < self.event_count * len(states)
+        # Counting one value takes about as long as intersecting one word of two bit sets.
+        is_small = cell_counts * len(candidates) * _WORD_BITS < self.event_count * len(states)
         is_small |= self._bitsets is None
         is_large = ~is_small
         is_small[largest] = is_large[largest] = False
 
         counts = np.zeros((len(cells), len(states)), np.int64)
         if is_small.any():
-            row_offsets = np.full(family.table.size, -1)
-            row_offsets[cells[is_small]] = np.flatnonzero(is_small) * len(states)
-            self._add_events(counts.reshape(-1), row_offsets.take(family.event_cells), candidates)
+            cell_rows = np.full(family.table.size, -1, family.event_cells.dtype)
+            cell_rows[cells[is_small]] = np.arange(is_small.sum())
+            counts[is_small] = self._count_events(cell_rows.take(family.event_cells), int(is_small.sum()), candidates)
         if self._bitsets is not None and is_large.any():
             cell_sets = _pack_matches(family.event_cells, cells[is_large])
             step = max(1, _MIN_CHUNK_ENTRIES // cell_sets.size)
@@ -88,17 +89,43 @@ class FamilyCounter:
         counts[largest] = self._state_totals[states] - counts.sum(axis=0)
         return counts
 
-    def _add_events(self, counts: IntArray, row_offsets: IntArray, candidates: IntArray) -> None:
-        """Add each event whose entry in `row_offsets` is not negative to that row of the flattened `counts`."""
-        events = np.flatnonzero(row_offsets >= 0)
+    def _count_events(self, event_rows: Codes, row_count: int, candidates: IntArray) -> IntArray:
+        """Count each event in its row, unless that is -1. Candidates with few states are counted a group at a time."""
+        events = np.flatnonzero(event_rows >= 0)
         state_counts, columns = self.state_counts[candidates], self._columns[candidates]
-        column_offsets = (np.cumsum(state_counts) - state_counts)[:, np.newaxis]
-        step = max(_MIN_CHUNK_ENTRIES, len(counts)) // len(candidates)
-        for start in range(0, len(events), step):
-            chunk = events[start : start + step]
-            indices = columns.take(chunk, axis=1) + column_offsets
-            indices += row_offsets[chunk]
-            counts += np.bincount(indices.ravel(), minlength=len(counts))
+        radix = max(2, int(state_counts.max()))
+        max_group_states = min(_MAX_GROUP_STATES, len(events) / row_count / _MIN_EVENTS_PER_ENTRY)
+        if (group_size := int(math.log(max_group_states, radix))) < 2:
+            return _count_columns(columns, state_counts, events, event_rows, row_count)
+        group_count = -(-len(candidates) // group_size)
+        group_columns = np.zeros((group_count, self.event_count), np.uint8)
+        for position in range(group_size):
+            members = columns[position::group_size]
+            group_columns[: len(members)] += members.astype(np.uint8) * np.uint8(radix**position)
+        group_states = np.arange(radix**group_size)
+        counts = _count_columns(group_columns, np.full(group_count, len(group_states)), events, event_rows, row_count)
+        # A group's state has a digit for each member, and its count goes to that member's state.
+        digits = group_states[:, np.newaxis] // radix ** np.arange(group_size) % radix
+        indicators = (digits[:, :, np.newaxis] == np.arange(radix)).reshape(len(group_states), -1)
+        member_counts = counts.reshape(-1, len(group_states)).astype(np.float64) @ indicators
+        owners, state_codes = enumerate_ranges(state_counts)
+        padded_counts: IntArray = member_counts.astype(np.int64).reshape(row_count, -1)
+        return padded_counts[:, owners * radix + state_codes]
+
+
+def _count_columns(
+    columns: NDArray[np.integer], state_counts: IntArray, events: IntArray, event_rows: Codes, row_count: int
+) -> IntArray:
+    """Return the counts of `events` by their row and by each state of each of `columns`."""
+    counts = np.zeros((row_count, state_counts.sum()), np.int64)
+    column_offsets = (np.cumsum(state_counts) - state_counts)[:, np.newaxis]
+    step = max(_MIN_CHUNK_ENTRIES, counts.size) // len(columns)
+    for start in range(0, len(events), step):
+        chunk = events[start : start + step]
+        indices = columns.take(chunk, axis=1) + column_offsets
+        indices += event_rows[chunk].astype(np.int64) * counts.shape[1]
+        counts += np.bincount(indices.ravel(), minlength=counts.size).reshape(counts.shape)
+    return counts
 
 
 def _pack_matches(values: Codes, keys: IntArray) -> NDArray[np.uint64]:

@@ -30,10 +30,10 @@ _MAX_INFERENCE_ENTRIES = 2**25
 # That limit would cost a wider network half of its arcs, and its queries use only a few variables' ancestors.
 _MAX_INFERENCE_VARIABLES = 100
 _MIN_GAIN = 1e-4
-# Restarts may cost as much as the first climb, or this many counted values if that is more. A needless arc loses less
-# per event in a larger sample, so past the event count below, that allowance shrinks in proportion.
+# Restarts may cost this many counted values: more in proportion past the variable count below, and less in proportion
+# past the event count, since a needless arc loses less per event in a larger sample.
 _RESTART_COST = 10**9
-_LARGE_EVENT_COUNT = 20_000
+_WIDE_VARIABLE_COUNT, _LARGE_EVENT_COUNT = 200, 10_000
 # For "loo", this much of a nat for each cell keeps out large CPDs that are nearly empty.
 _CELL_PENALTY = 0.001
 _PENALTY_GROWTH = 1.5
@@ -88,8 +88,9 @@ class HillClimber:
     def search_graph(self, has_restarts: bool = True) -> Parents:
         """Return a local maximum. The penalty for a cell grows until the graph is within the limits."""
         self._climb_to_maximum()
-        allowance = _RESTART_COST * min(1, _LARGE_EVENT_COUNT / self._scorer.counter.event_count)
-        max_cost = self._scorer.cost + max(self._scorer.cost, allowance) * has_restarts
+        allowance = _RESTART_COST * max(1, len(self._parents) / _WIDE_VARIABLE_COUNT)
+        allowance *= min(1, _LARGE_EVENT_COUNT / self._scorer.counter.event_count)
+        max_cost = self._scorer.cost + allowance * has_restarts
         self._enforce_budget()
         is_improved = True
         while is_improved:

@@ -9,6 +9,7 @@ from streambn import Estimator, Network, load_model
 from streambn.networks.inference.ordering import count_elimination_entries
 from streambn.networks.sampling import Sampler
 from streambn.networks.structure.constraints import Constraints, list_arcs
+from streambn.networks.structure.family_counts import FamilyCounter
 from streambn.networks.structure.holdout import Holdout
 from streambn.networks.structure.names import SCORES, STRUCTURES
 from streambn.networks.structure.scores import FamilyScorer
@@ -81,6 +82,15 @@ def test_gains_equal_a_direct_computation(score, parents, wide_count):
     changes = [set(), *({variable} for variable in (*parents, *candidates))]
     expected = [compute_reference_score(score, codes, 0, sorted(set(parents) ^ change), 900) for change in changes]
     assert [family_score, *(family_score + np.concatenate(gains))] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("state_count", [2, 3, 5])
+def test_counts_of_many_small_cells_equal_a_direct_count(state_count):
+    codes = np.random.default_rng(0).integers(state_count, size=(30_000, 9))
+    codes[:, 0], codes[:, 8] = np.arange(30_000) % 127, codes[:, 8] % 2
+    counter = FamilyCounter(codes)
+    tables = [np.bincount(codes[:, 0] * (column.max() + 1) + column).reshape(127, -1) for column in codes.T[2:]]
+    assert np.array_equal(counter.count_extensions(counter.count_family([0]), np.arange(2, 9)), np.hstack(tables))
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
