@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
+import shutil
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -177,3 +179,17 @@ def test_commands_select_across_a_kill_and_a_replacement(coin_workspace):
     workspace.run("site", "events.csv", "--name", "east", "--replace", "--state-dir", "new")
     workspace.run("export", "-o", "window.parquet", "--since", since)
     assert load_counts(directory / "window.parquet").cell_counts.tolist() == [3, 100]
+
+
+async def test_stored_history_opens(tmp_path):
+    stored = Path(__file__).parents[2] / "stored"
+    shutil.copytree(stored / "format-2-history/coordinator", tmp_path, dirs_exist_ok=True)
+    async with (
+        Coordinator(stored / "format-2/network.toml", bind=BIND, state_dir=tmp_path, history_interval=None) as server,
+        Client(server.endpoint) as client,
+    ):
+        first, second = (await client.get_history()).records
+        assert (first.event_count, second.event_count, second.network) == (305, 325, server.network.fingerprint)
+        for selection, event_count, probability in [({"since": first.time}, 20, 1), ({"site": "west"}, 5, 0)]:
+            answer = await client.get_probability({"traffic": "heavy"}, until=second.time, **selection)
+            assert (answer.event_count, answer.probability) == (event_count, probability)
