@@ -166,6 +166,9 @@ class HistoryReader:
                 readings[name] = read_share(records[name].share, result.cells, records[name].event_count)
                 if records[name].share.is_open:
                     unanswered_sites.append(name)
+            for name, reading in readings.items():
+                if reading.imputed_totals is None and (totals := records[name].imputed_totals) is not None:
+                    readings[name] = replace(reading, imputed_totals=totals)
             return handle_result(ReadResult(result.cells, readings, sorted(unanswered_sites)))
 
         excluded_names = silent_sites | (records.keys() - (names or records))

@@ -17,6 +17,8 @@ def convert_reading(network: Network, reading: Reading) -> IntArray:
     """Convert a reading of all cells."""
     vector = create_zero_vector(network)
     vector[0], vector[1 : 1 + network.cell_count] = reading.event_count, reading.counts
+    if reading.imputed_totals is not None:
+        vector[1 + network.cell_count :] = reading.imputed_totals
     return vector
 
 

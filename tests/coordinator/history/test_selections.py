@@ -3,6 +3,7 @@ import contextlib
 import shutil
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -193,3 +194,20 @@ async def test_stored_history_opens(tmp_path):
         for selection, event_count, probability in [({"since": first.time}, 20, 1), ({"site": "west"}, 5, 0)]:
             answer = await client.get_probability({"traffic": "heavy"}, until=second.time, **selection)
             assert (answer.event_count, answer.probability) == (event_count, probability)
+
+
+async def test_windows_carry_the_imputed_totals():
+    events = ASIA.sample_events(6000, seed=1).to_pylist()
+    incomplete_events = [event | {"lung": None} if index % 4 else event for index, event in enumerate(events)]
+    lung = ASIA.network.variable_indices["lung"]
+    async with Coordinator(ASIA, bind=BIND, history_interval=None) as server, Client(server.endpoint) as client:
+        async with Site(server.endpoint, name="east") as site:
+            times = []
+            for batch in (events, incomplete_events, events):
+                await site.add_events(batch)
+                await site.flush()
+                times.append((await client.record_history()).time)
+        windows = [await client.get_counts(since=since, until=until) for since, until in pairwise([*times, None])]
+        total = await client.get_counts()
+    assert [counts.compute_observed_totals()[lung] for counts in windows] == [1500, 6000, 0]
+    assert total.imputed_totals[lung] == windows[0].imputed_totals[lung] > 4000
