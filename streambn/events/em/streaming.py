@@ -29,10 +29,9 @@ from streambn.networks.network import Codes, FloatArray, IntArray, Network
 from streambn.networks.states import NameMatcher
 from streambn.tables.read_options import ReadOptions
 
-# A variable is imputed if this share of the window has its value.
+# A variable is imputed if this share of the window has its value, and a CPD row once it has this many events.
 _MIN_OBSERVED_SHARE = 0.05
-# A cell is imputed if its CPD row has this many events. If it has none itself, the model must expect as many in it.
-_MIN_EVENTS = 3
+_MIN_ROW_EVENTS = 3
 # The local model's prior, in events per CPD row. The site's own counts inform the rows that the window lacks.
 _UNIFORM_PRIOR_EVENTS = 0.02
 _COUNT_PRIOR_EVENTS = 2
@@ -110,19 +109,17 @@ class StreamCounter(BatchCounter):
         if self._cpds is None or not len(codes):
             return
         codes, weights = merge_rows(codes)
-        expected = compute_expected_counts(
-            network, self._cpds, codes, weights, self._skipped_variables, skips_barren=True
+        counts = self._select_counts(
+            compute_expected_counts(network, self._cpds, codes, weights, self._skipped_variables, skips_barren=True)
         )
-        counts = self._select_counts(expected, self._cpds)
         self._counts += counts
         batch.add_counts(CountedBatch(counts, 0, imputed_totals=np.add.reduceat(counts, network.cell_offsets[:-1])))
 
-    def _select_counts(self, expected: ExpectedCounts, cpds: FloatArray) -> IntArray:
-        """Return the rounded counts of the cells that have enough events."""
+    def _select_counts(self, expected: ExpectedCounts) -> IntArray:
+        """Return the rounded counts of the CPD rows that have enough events."""
         network = self.network
-        row_totals = compute_row_totals(network, self._counts).repeat(get_row_layout(network).lengths)
-        is_selected = row_totals * np.where(self._counts > 0, 1, cpds) >= _MIN_EVENTS
-        counts = expected.imputed_counts * is_selected
+        is_selected = compute_row_totals(network, self._counts) >= _MIN_ROW_EVENTS
+        counts = expected.imputed_counts * is_selected.repeat(get_row_layout(network).lengths)
         return round_counts(network, counts, expected.imputed_totals, self._rng)
 
     def _refit_model(self) -> None:
