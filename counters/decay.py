@@ -97,12 +97,8 @@ class DecayingCounter(CoordinatorCounter):
             self._accumulate_weighted_counts(other_share, 1)
 
     def apply_snapshot(self, share: Share, new_event_count: int, previous: Share | None = None) -> None:
-        """If the share has the site's own weights, each is raised to that of `previous`, so that no budget falls."""
         if share.weighted:
-            vector = self._compute_current_weights(share)
-            if previous:
-                np.maximum(vector, self._compute_current_weights(previous), out=vector)
-            share.weighted = WeightedCounts(self.tick, vector[:-2], *vector[-2:].tolist())
+            share.weighted = self._merge_weights(share, previous or share)
         elif previous:
             share.weighted = self.weigh_counts(previous, slice(None), share.counts, new_event_count)
         else:
@@ -199,6 +195,11 @@ class DecayingCounter(CoordinatorCounter):
 
     def _get_weight(self, share: Share) -> float:
         return compute_weight(self.tick - _get_weighted_counts(share).tick)
+
+    def _merge_weights(self, share: Share, previous: Share) -> WeightedCounts:
+        """Raise each of a site's own weights to that of `previous`, so that no budget falls."""
+        vector = np.maximum(self._compute_current_weights(share), self._compute_current_weights(previous))
+        return WeightedCounts(self.tick, vector[:-2], *vector[-2:].tolist())
 
     def _compute_current_weights(self, share: Share) -> FloatArray:
         vector = create_weight_vector(share)

@@ -24,7 +24,7 @@ from tests.faults.context import require
 from tests.faults.streams import CELLS, sum_counts
 
 # In seconds. No tick coincides with a sum of the network's latencies.
-HALF_LIVES = [1.913377, 7.310419, 7.310419, 31.077713, 127.190331]
+HALF_LIVES = [1.913377, 7.310419, 7.310419, 31.077713, 31.077713, 127.190331]
 _MIN_WEIGHT = 2.0**-400
 # In ticks.
 _TIME_TOLERANCE = 1e-9

@@ -169,7 +169,7 @@ HALF_LIFE_MUTATIONS = {
     "a tick is not committed": Mutation(TickScheduler, "_apply_ticks", "CommitTick(self.tick), ", ""),
     "a tick ends no epoch": Mutation(TickScheduler, "handle_timer", " + self._end_outdated_epochs(names, 1)", ""),
     "a tick ends epochs before their snapshots": Mutation(
-        TickScheduler, "_end_outdated_epochs", "epochs[name].sequence >= SNAPSHOT_SEQUENCE", "True"
+        TickScheduler, "_end_outdated_epochs", "epochs[name].sequence >= SNAPSHOT_SEQUENCE", "name in records"
     ),
     "answers ignore a tick": Mutation(TickScheduler, "_apply_ticks", "self._registry.increment_versions()", "pass"),
     "missed ticks are not applied": Mutation(CoordinatorStore, "resume_ticks", "int(age / interval)", "0"),
@@ -186,9 +186,11 @@ HALF_LIFE_MUTATIONS = {
     "a site mixes two coordinators' clocks": Mutation(
         SiteWeights, "synchronize_clock", "clock_id != self.clock_id", "False"
     ),
-    "a snapshot lowers weights": Mutation(DecayingCounter, "apply_snapshot", "np.maximum(", "np.minimum("),
+    "a snapshot lowers weights": Mutation(DecayingCounter, "_merge_weights", "weights(previous)", "weights(share)"),
     # Weights.
-    "a tick does not decay variances": Mutation(DecayingCounter, "advance_to_tick", "weight**2", "1"),
+    "a tick does not decay variances": Mutation(
+        DecayingCounter, "advance_to_tick", "variances, weight**2", "variances, 1"
+    ),
     "a tick does not decay corrections": Mutation(
         DecayingCounter, "advance_to_tick", "_weighted_corrections, weight", "_weighted_corrections, 1"
     ),
