@@ -109,7 +109,7 @@ def _compute_exact_moments(margin: FloatArray, sample: FloatArray, total: FloatA
         np.maximum(margin - counts, 0) * (sample - counts) / ((counts + 1) * (total - margin - sample + counts + 1))
     )
     probabilities = np.cumprod(np.hstack([np.ones_like(total), ratios]), axis=1)
-    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
     g = _compute_g(np.minimum(_SMALL_COUNTS, np.minimum(margin, sample)), margin, sample, total) * (probabilities > 0)
     log_mgfs = [np.log((probabilities * np.exp(exponent * g)).sum(axis=1)) for exponent in _EXPONENTS]
     return np.column_stack([(probabilities * g).sum(axis=1), *log_mgfs])

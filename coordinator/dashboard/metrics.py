@@ -90,10 +90,11 @@ class _StatusCollector(Collector):
             return
         description = "The time of the history record that ends the latest interval."
         yield GaugeMetricFamily("streambn_interval_end_timestamp_seconds", description, interval.until.timestamp())
-        for name, description, values in [
+        gauges: list[tuple[str, str, Iterable[float]]] = [
             ("divergence", "Divergence of the latest interval from all earlier events.", interval.divergences),
             ("changed", "1 if the CPD changed in the latest interval, else 0.", interval.is_changed),
-        ]:
+        ]
+        for name, description, values in gauges:
             yield _create_gauge("variable", name, description, zip(self._changes.variables, values, strict=True))
         for name, description, get_value in _SITE_CHANGE_GAUGES:
             yield _create_gauge(
