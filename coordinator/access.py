@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from streambn.errors import ProtocolError
 from streambn.protocol.reports import UNAUTHORIZED
-from streambn.protocol.requests import Call, RecordCall, RemoveCall, RetireCall
+from streambn.protocol.requests import Call, MigrateCall, RecordCall, RemoveCall, RetireCall
 from streambn.protocol.roles import Key, Role
 
 # The listed keys that match the sender's, or None at a coordinator without keys.
@@ -29,6 +29,8 @@ def authorize_call(keys: SenderKeys, call: Call) -> None:
         return
     if isinstance(call, RetireCall | RemoveCall):
         _require_role(keys, "retire or remove sites", "admin")
+    elif isinstance(call, MigrateCall):
+        _require_role(keys, "migrate the network", "admin")
     elif isinstance(call, RecordCall):
         _require_role(keys, "add history records", "admin")
     elif (selection := getattr(call, "selection", None)) and selection.sites:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Set
 
+from streambn.coordinator.migration.lineage import Lineage
 from streambn.coordinator.records import SiteRecord
 from streambn.errors import ProtocolError
 from streambn.limits import MAX_SITE_CELLS, MAX_SITES, check_limit
@@ -10,17 +11,28 @@ from streambn.networks.network import Network
 from streambn.protocol.reports import PARTITION_CONFLICT, SOURCE_CONFLICT, Claim, ClaimKind, Hello
 
 
+def find_site_version(hello: Hello, lineage: Lineage) -> int:
+    """Return the version of the network that the site has. A new site gets version 0, and then all migrations."""
+    if hello.fingerprint is None:
+        return 0
+    if (version := lineage.find_version(hello.fingerprint, hello.version_id or hello.fingerprint)) is None:
+        remedy = (
+            "Repeat the migrations that the coordinator lacks"
+            if hello.version_id
+            else "Start the coordinator with the earlier network"
+        )
+        raise ProtocolError(
+            f"Site {hello.name!r} counted its events for another network than the coordinator's: variables, states, "
+            f"parents or settings differ. {remedy}, or give the site a new `state_dir=` and read its sources again.",
+            "network_mismatch",
+        )
+    return version
+
+
 def check_hello(
     hello: Hello, network: Network, records: Mapping[str, SiteRecord], removed_incarnations: Set[int]
 ) -> None:
     """Raise an error unless the site may replace the record under its name."""
-    if hello.fingerprint not in (None, network.fingerprint):
-        raise ProtocolError(
-            f"Site {hello.name!r} counted its events for another network than the coordinator's: variables, "
-            "states, parents or settings differ. Start the coordinator with the earlier network, or give the site "
-            "a new `state_dir=` and read its sources again.",
-            "network_mismatch",
-        )
     if hello.incarnation in removed_incarnations:
         raise ProtocolError(
             f"Site {hello.name!r} was removed from the coordinator. Pass `replace=True` to add this state "

@@ -6,6 +6,8 @@ import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
@@ -13,14 +15,18 @@ from msgspec import Struct
 from streambn.answers import HistoryRecord
 from streambn.coordinator.history.settings import HistorySettings, parse_history_settings
 from streambn.coordinator.history.store import HistoryStore
-from streambn.coordinator.instructions import Commit, CommitHistoryRecord, CommitRecord, CommitRemoval
+from streambn.coordinator.history.vectors import convert_to_counts
+from streambn.coordinator.instructions import Commit, CommitHistoryRecord, CommitMigration, CommitRecord, CommitRemoval
 from streambn.coordinator.memory_directory import MemoryDirectory
+from streambn.coordinator.migration.lineage import Lineage
+from streambn.coordinator.migration.storage import create_mismatch_error, pack_lineage, read_lineage
 from streambn.coordinator.records import SiteRecord, Tick
+from streambn.count_files import save_counts
 from streambn.counters.decay import TICKS_PER_HALF_LIFE
 from streambn.counters.readings import Reading
-from streambn.counters.shares import Share, WeightedCounts
+from streambn.counters.shares import Share, TrackingError, WeightedCounts
 from streambn.durations import format_duration
-from streambn.errors import StorageError
+from streambn.errors import NetworkError, StorageError
 from streambn.networks.network import Network
 from streambn.protocol.reports import Claim
 from streambn.storage import Change, StateDirectory, pack_counts, unpack_counts
@@ -53,6 +59,9 @@ class _StoredRecord(Struct, omit_defaults=True):
     weighted: _StoredWeightedCounts | None = None
     held_file_count: int = 0
     claims: frozenset[Claim] = frozenset()
+    network_version: int = 0
+    unobserved_variables: list[str] = []
+    inherited_error: tuple[bytes, ...] = ()
     # Format 1 had only claims of Kafka partitions.
     partitions: frozenset[str] = frozenset()
     imputed_totals: list[int] | None = None
@@ -85,6 +94,9 @@ def _pack_record(record: SiteRecord) -> Change:
         _pack_weighted_counts(record.share.weighted) if record.share.weighted else None,
         record.held_file_count,
         record.claims,
+        record.network_version,
+        record.unobserved_variables,
+        tuple(values.astype("<i8").tobytes() for values in record.share.inherited_error or ()),
         imputed_totals=None if record.imputed_totals is None else record.imputed_totals.tolist(),
     )
     return "records", record.name, stored
@@ -97,7 +109,8 @@ def _describe_half_life(half_life: float | None) -> str:
 class CoordinatorStore:
     """Stores records through one thread, in the order of the calls, so that no write overtakes a later one.
 
-    Without a `path`, they are kept in memory.
+    Without a `path`, they are kept in memory. `network` may be any version of the stored `lineage`, and `file_version`
+    says which.
     """
 
     def __init__(
@@ -107,16 +120,19 @@ class CoordinatorStore:
         half_life: float | None = None,
         history_settings: HistorySettings | None = None,
     ) -> None:
-        self._cell_count = network.cell_count
         self._half_life = half_life
         # The wall clock minus the monotonic clock, when a tick was last written.
         self._clock_offset = 0.0
         # The seconds by which the wall clock has gone back and not yet forward again.
         self._clock_lag = 0.0
         self._directory = MemoryDirectory() if path is None else StateDirectory(path, "coordinator")
+        self.count_directory = self._directory.path / "migrations" if isinstance(self._directory.path, Path) else None
         try:
-            self._check_parameters(network)
-            self.history = HistoryStore(self._directory, network, history_settings or parse_history_settings())
+            self.lineage, self.file_version = self._open_lineage(network)
+            history_settings = history_settings or parse_history_settings()
+            self.history = HistoryStore(
+                self._directory, self.lineage.networks[-1], history_settings, self.lineage.migrations
+            )
         except StorageError:
             self._directory.close()
             raise
@@ -124,8 +140,12 @@ class CoordinatorStore:
 
     def read_records(self) -> Iterator[SiteRecord]:
         for name, stored in self._directory.read_section("records", _StoredRecord):
-            counts, levels = unpack_counts(stored.counts, self._cell_count), np.frombuffer(stored.levels, np.uint8)
+            counts, levels = (
+                unpack_counts(stored.counts, self.history.network.cell_count),
+                np.frombuffer(stored.levels, np.uint8),
+            )
             weighted = _unpack_weighted_counts(stored.weighted) if stored.weighted else None
+            errors = [np.frombuffer(data, "<i8").astype(np.int64) for data in stored.inherited_error]
             yield SiteRecord(
                 name,
                 stored.incarnation,
@@ -134,11 +154,20 @@ class CoordinatorStore:
                 stored.state_directory,
                 stored.event_count,
                 stored.rejected_count,
-                Share(counts, levels.copy(), stored.seed, stored.is_open, weighted),
+                Share(
+                    counts,
+                    levels.copy(),
+                    stored.seed,
+                    stored.is_open,
+                    weighted,
+                    TrackingError(*errors) if errors else None,
+                ),
                 stored.is_retired,
                 stored.claims.union(map(Claim, stored.partitions)),
                 stored.has_failed,
                 stored.held_file_count,
+                stored.network_version,
+                stored.unobserved_variables,
                 imputed_totals=np.array(stored.imputed_totals) if stored.imputed_totals else None,
             )
 
@@ -176,6 +205,8 @@ class CoordinatorStore:
             return self.write_record(commit.record)
         if isinstance(commit, CommitRemoval):
             return self.write_removal(commit.record)
+        if isinstance(commit, CommitMigration):
+            return self._writer.submit(self._commit_migration, commit)
         return self.write_tick(commit.tick, now)
 
     def write_history_record(self, commit: CommitHistoryRecord) -> Future[HistoryRecord]:
@@ -214,23 +245,48 @@ class CoordinatorStore:
         )
         return self._writer.submit(self.history.commit_site_changes, [_pack_record(record)], record.name, snapshot)
 
+    def _commit_migration(self, commit: CommitMigration) -> None:
+        if commit.count_path:
+            readings = {
+                record.name: Reading(record.share.counts, record.event_count, imputed_totals=record.imputed_totals)
+                for record in commit.old_records
+            }
+            counts = convert_to_counts(
+                self.history.network, self.history.sum_known_counts(readings), commit.old_pseudo_counts
+            )
+            try:
+                commit.count_path.parent.mkdir(exist_ok=True)
+                save_counts(counts, commit.count_path)
+            except (OSError, NetworkError) as error:
+                raise StorageError(
+                    f"The network was not migrated, because its counts cannot be kept. {error}"
+                ) from None
+        changes = chain(pack_lineage(commit.lineage), map(_pack_record, commit.records))
+        self.history.commit_migration(changes, commit.lineage.migrations)
+        logger.info("Migrated to version %s of the network.", commit.lineage.version)
+
     def _commit_changes(self, changes: list[Change]) -> float:
         start_time = time.monotonic()
         self._directory.commit_changes(changes)
         return time.monotonic() - start_time
 
-    def _check_parameters(self, network: Network) -> None:
+    def _open_lineage(self, network: Network) -> tuple[Lineage, int]:
         fingerprint = dict(self._directory.read_section("network", str)).get("fingerprint")
-        if fingerprint is None:
-            self._directory.commit_changes(
-                [("network", "fingerprint", network.fingerprint), ("decay", "half_life", self._half_life)]
-            )
-            return
-        if fingerprint != network.fingerprint:
-            raise StorageError(
-                f"The state directory {self._directory.path} holds counts for another network: variables, states, "
-                "parents or settings differ. Start with the earlier network, or choose a new `state_dir=`."
-            )
+        lineage = read_lineage(self._directory)
+        if lineage is None and fingerprint in (None, network.fingerprint):
+            if fingerprint:
+                self._check_half_life()
+            lineage = Lineage(network)
+            self._directory.commit_changes([*pack_lineage(lineage), ("decay", "half_life", self._half_life)])
+        if lineage is None or (version := lineage.find_version(network.fingerprint)) is None:
+            raise create_mismatch_error(self._directory.path, lineage, network)
+        self._check_half_life()
+        if version < lineage.version:
+            message = "The given network is version %s. The coordinator serves version %s, which it was migrated to."
+            logger.warning(message, version, lineage.version)
+        return lineage, version
+
+    def _check_half_life(self) -> None:
         half_life = dict(self._directory.read_section("decay", float)).get("half_life")
         if half_life != self._half_life:
             raise StorageError(

@@ -152,6 +152,9 @@ class ExactReads:
         self._stop_waiting(name, self.number)
         return self.handle_timer(now)
 
+    def list_pending_numbers(self) -> list[int]:
+        return [request.number for request in self._requests]
+
     def get_deadline(self) -> float:
         if not self._requests:
             return math.inf

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeAlias
 
 from streambn.answers import HistoryRecord
+from streambn.coordinator.migration.lineage import Lineage
 from streambn.coordinator.records import SiteRecord, Tick
 from streambn.errors import StreambnError
+from streambn.networks.network import FloatArray
 from streambn.protocol.codec import encode_message
 from streambn.protocol.requests import create_refusal
 
@@ -40,6 +43,17 @@ class CommitTick:
 
 
 @dataclass(frozen=True)
+class CommitMigration:
+    """Write the old records' counts to `count_path` if that is given, and then commit the rest in one transaction."""
+
+    lineage: Lineage
+    records: list[SiteRecord]
+    old_records: list[SiteRecord]
+    old_pseudo_counts: FloatArray
+    count_path: Path | None
+
+
+@dataclass(frozen=True)
 class CommitHistoryRecord:
     """Call `add_record` in its turn among the commits, and then respond to `route` if there is one.
 
@@ -60,7 +74,7 @@ class ComputeResponse:
     compute_frame: Callable[[], bytes]
 
 
-Commit: TypeAlias = CommitRecord | CommitRemoval | CommitTick
+Commit: TypeAlias = CommitRecord | CommitRemoval | CommitTick | CommitMigration
 Instruction: TypeAlias = SendFrame | Commit | CommitHistoryRecord | ComputeResponse
 
 

@@ -40,6 +40,8 @@ class SiteRecord:
     # An error stopped the site while it followed its sources. Its counts are exact, but later events are missing.
     has_failed: bool = False
     held_file_count: int = 0
+    network_version: int = 0
+    unobserved_variables: list[str] = field(default_factory=list)
     # The part of each variable's counts that is imputed, if any. The array is replaced, never changed.
     imputed_totals: IntArray | None = None
     # Not stored, so an open site is stale from a coordinator restart until its snapshot.
@@ -67,6 +69,8 @@ class SiteRecord:
             self.rejected_count,
             None if self.report_time is None else now - self.report_time,
             self.held_file_count,
+            self.network_version,
+            self.unobserved_variables,
         )
 
 

@@ -31,9 +31,15 @@ class Registry:
     """Every change to a record passes through this class, which keeps the counter equal to the records' sum."""
 
     def __init__(
-        self, network: Network, counter: Aggregator, records: Iterable[SiteRecord], removed_incarnations: set[int]
+        self,
+        network: Network,
+        counter: Aggregator,
+        records: Iterable[SiteRecord],
+        removed_incarnations: set[int],
+        network_version: int = 0,
     ) -> None:
         self.network = network
+        self._network_version = network_version
         self.counter = counter
         self.records: dict[str, SiteRecord] = {}
         self.epochs_by_id: dict[int, Epoch] = {}
@@ -100,6 +106,7 @@ class Registry:
             share=share,
             claims=hello.claims,
             held_file_count=report.held_file_count,
+            network_version=self._network_version,
             imputed_totals=self._compute_imputed_totals(report, None),
             report_time=now,
         )

@@ -20,6 +20,8 @@ from streambn.protocol.requests import (
     CompareCall,
     CountsCall,
     HistoryCall,
+    MigrateCall,
+    MigrationsCall,
     ModelCall,
     MostProbableCall,
     RecordCall,
@@ -27,6 +29,7 @@ from streambn.protocol.requests import (
     Request,
     RetireCall,
     SerializedCounts,
+    SerializedMigrations,
     SerializedModel,
     StatusCall,
     get_subject,
@@ -56,6 +59,10 @@ class RequestHandler:
     def handle_request(self, route: bytes, request: Request, now: float) -> list[Instruction]:
         """Answer a request, or raise `StreambnError` to refuse it."""
         call, nonce = request.call, request.nonce
+        assert not isinstance(call, MigrateCall)
+        if isinstance(call, MigrationsCall):
+            migrations = SerializedMigrations(self._settings.lineage.root_bytes, self._settings.lineage.migration_bytes)
+            return [SendFrame(route, encode_response(nonce, migrations))]
         if isinstance(call, StatusCall):
             return [SendFrame(route, encode_response(nonce, self._views.get_status(now)))]
         if isinstance(call, RetireCall | RemoveCall):

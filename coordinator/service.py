@@ -7,6 +7,7 @@ import os
 import random
 import time
 from functools import partial
+from pathlib import Path
 from typing import Literal, Self
 
 from streambn.answers import HistoryRecord, Status
@@ -24,11 +25,13 @@ from streambn.counters.allocations import DEFAULT_ALLOCATION, DEFAULT_DELTA, DEF
 from streambn.durations import Duration
 from streambn.errors import StorageError
 from streambn.model import Model, read_network_source
+from streambn.networks.network import Network
 from streambn.protocol.codec import encode_response
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.lifecycle import DeadlineTimer, Progress
 from streambn.protocol.router import RouterSocket
+from streambn.storage import DATABASE_NAME
 
 logger = logging.getLogger(__name__)
 
@@ -76,9 +79,12 @@ class Coordinator:
         http: str | HttpSettings | None = None,
     ) -> None:
         self._http = HttpSettings(http) if isinstance(http, str) else http
-        self.network, file_cpds = read_network_source(network)
+        structure, file_cpds = read_network_source(network)
+        self._prior_events = prior_events
+        if file_cpds is None and state_dir is not None and (Path(state_dir).expanduser() / DATABASE_NAME).exists():
+            prior_events = 0  # A migration may have stored CPDs, so the check must wait until the directory is open.
         self._settings = Settings(
-            self.network,
+            structure,
             allocation,
             epsilon,
             delta,
@@ -93,6 +99,11 @@ class Coordinator:
         self._key_directory = keys
         self._state_directory = state_dir
 
+    @property
+    def network(self) -> Network:
+        """The current version, which is later than the constructor's after a migration."""
+        return self._machine.registry.network if hasattr(self, "_machine") else self._settings.network
+
     async def __aenter__(self) -> Self:
         self._progress = Progress()
         async with contextlib.AsyncExitStack() as resources:
@@ -105,21 +116,24 @@ class Coordinator:
             self._timer = DeadlineTimer(self._handle_timer)
             resources.callback(self._timer.close)
             self._store = store = CoordinatorStore(
-                self._state_directory, self.network, self._settings.half_life, self._history_settings
+                self._state_directory, self._settings.network, self._settings.half_life, self._history_settings
             )
             resources.callback(store.close)
             self._machine = CoordinatorStateMachine(
-                self._settings,
+                self._settings.follow_lineage(store.lineage, store.file_version, self._prior_events),
                 random.SystemRandom(),
                 store.read_records(),
                 store.read_removed_incarnations(),
                 store.resume_ticks(time.monotonic()),
                 store.history,
                 start_time=time.monotonic(),
+                count_directory=store.count_directory,
             )
             if interval := self._history_settings.interval:
                 has_sites = bool(self._machine.registry.records)
-                schedule = record_periodically(self._machine.history, interval, has_sites, self._perform_instructions)
+                schedule = record_periodically(
+                    lambda: self._machine.history, interval, has_sites, self._perform_instructions
+                )
                 resources.callback(asyncio.create_task(schedule).cancel)
             if self._state_directory is not None:
                 resources.callback(self._write_remaining_records, store)

@@ -6,18 +6,24 @@ next input, and stops at the first failure. A commit therefore always precedes t
 A message is validated completely before it changes anything, so a refused message leaves the state as it was.
 """
 
+import math
 import random
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
 
-from streambn.answers import Traffic
+from streambn.answers import MigrationResult, Traffic
 from streambn.coordinator.access import SenderKeys, authorize_call, authorize_site
+from streambn.coordinator.admission import find_site_version
 from streambn.coordinator.exact_reads import ExactReads
 from streambn.coordinator.history.reader import HistoryReader
 from streambn.coordinator.history.settings import parse_history_settings
 from streambn.coordinator.history.store import HistoryStore
-from streambn.coordinator.instructions import Instruction, SendFrame, encode_refusal
+from streambn.coordinator.instructions import CommitMigration, Instruction, SendFrame, encode_refusal
 from streambn.coordinator.memory_directory import MemoryDirectory
+from streambn.coordinator.migration.planning import review_migration
+from streambn.coordinator.migration.records import convert_record
 from streambn.coordinator.records import Epoch, SiteRecord, Tick
 from streambn.coordinator.registry import Registry, encode_unknown_epoch
 from streambn.coordinator.requests import RequestHandler
@@ -28,7 +34,7 @@ from streambn.counters.decay import TICKS_PER_HALF_LIFE, DecayingCounter, create
 from streambn.counters.interfaces import Grant, Update
 from streambn.errors import ProtocolError, StreambnError
 from streambn.networks.serialization import compress_network
-from streambn.protocol.codec import decode_upstream, encode_message
+from streambn.protocol.codec import decode_upstream, encode_message, encode_response
 from streambn.protocol.integer_codec import decode_indices, decode_sparse_values, encode_indices, encode_values
 from streambn.protocol.reports import (
     IDENTIFIER_BITS,
@@ -41,15 +47,22 @@ from streambn.protocol.reports import (
     Report,
     Welcome,
 )
-from streambn.protocol.requests import Request
+from streambn.protocol.requests import MigrateCall, Request
 from streambn.protocol.weight_codec import encode_weights
+
+
+class _ReceivedRequest(NamedTuple):
+    route: bytes
+    request: Request
+    arrival_time: float
 
 
 class CoordinatorStateMachine:
     """One run of a coordinator. `records` and `removed_incarnations` are what earlier runs committed.
 
     With a half-life, `tick` is the current tick. The default is tick 0, which starts at time 0. `history` is kept
-    in memory by default, and is read and written only by the functions in instructions.
+    in memory by default, and is read and written only by the functions in instructions. `count_directory` gets the
+    last count file of each version of the network.
     """
 
     def __init__(
@@ -62,34 +75,60 @@ class CoordinatorStateMachine:
         history: HistoryStore | None = None,
         get_wall_time: Callable[[], float] = time.time,
         start_time: float = 0.0,
+        count_directory: Path | None = None,
     ) -> None:
         self.traffic = Traffic()
-        tick = tick or Tick()
+        self._rng = rng
+        self._tick_interval = settings.half_life and settings.half_life / TICKS_PER_HALF_LIFE
+        self._removed_incarnations = set(removed_incarnations)
+        self._history_store = history or HistoryStore(MemoryDirectory(), settings.network, parse_history_settings(None))
+        self._get_wall_time = get_wall_time
+        self._start_time = start_time
+        self._count_directory = count_directory
+        # The requests that a migration interrupted. They are repeated once it is committed.
+        self._interrupted_requests: list[_ReceivedRequest] = []
+        self._start_version(settings, records, tick or Tick())
+
+    def _start_version(self, settings: Settings, records: Iterable[SiteRecord], tick: Tick) -> None:
+        """Create everything that depends on the network."""
+        self.settings = settings
         counter = settings.create_counter(tick.number)
-        self.registry = Registry(settings.network, counter, records, set(removed_incarnations))
+        self.registry = Registry(
+            settings.network, counter, records, self._removed_incarnations, settings.lineage.version
+        )
         self.ticks: TickScheduler | None = None
         if settings.half_life and isinstance(counter, DecayingCounter):
             self.ticks = TickScheduler(self.registry, counter, settings.half_life, tick)
         self.views = ViewBuilder(settings, self.registry, self.traffic)
-        self._rng = rng
-        self._tick_interval = settings.half_life and settings.half_life / TICKS_PER_HALF_LIFE
-        self._network_bytes = compress_network(settings.network)
         self.reads = ExactReads(self.registry, self._send_reply)
-        history = history or HistoryStore(MemoryDirectory(), settings.network, parse_history_settings(None))
         self.history = HistoryReader(
-            history, self.registry, self.reads, settings.pseudo_counts, get_wall_time, start_time
+            self._history_store,
+            self.registry,
+            self.reads,
+            settings.pseudo_counts,
+            self._get_wall_time,
+            self._start_time,
         )
         self._requests = RequestHandler(
-            settings, self.registry, self.views, self.reads, self.history, self._network_bytes
+            settings, self.registry, self.views, self.reads, self.history, compress_network(settings.network)
         )
+        # By the number of their exact read, which may have ended.
+        self._reading_requests: dict[int, _ReceivedRequest] = {}
 
     def get_deadline(self) -> float:
         """Return the time by which `handle_timer` must be called."""
-        deadline = self.reads.get_deadline()
+        deadline = -math.inf if self._interrupted_requests else self.reads.get_deadline()
         return min(deadline, self.ticks.get_deadline()) if self.ticks else deadline
 
     def handle_timer(self, now: float) -> list[Instruction]:
-        return (self.ticks.handle_timer(now) if self.ticks else []) + self.reads.handle_timer(now)
+        instructions = self.ticks.handle_timer(now) if self.ticks else []
+        requests, self._interrupted_requests = self._interrupted_requests, []
+        for received in requests:
+            try:
+                instructions += self._handle_request(received)
+            except StreambnError as error:
+                instructions.append(SendFrame(received.route, encode_refusal(error, received.request.nonce)))
+        return instructions + self.reads.handle_timer(now)
 
     def handle_frame(self, route: bytes, frame: bytes, now: float, keys: SenderKeys = None) -> list[Instruction]:
         """Handle a frame from any peer. Replies go to `route`."""
@@ -102,7 +141,7 @@ class CoordinatorStateMachine:
         try:
             if isinstance(message, Request):
                 authorize_call(keys, message.call)
-                return self._requests.handle_request(route, message, now)
+                return self._handle_request(_ReceivedRequest(route, message, now))
             if isinstance(message, Hello):
                 authorize_site(keys, message.name)
                 instructions = self._handle_hello(route, message, now)
@@ -120,12 +159,59 @@ class CoordinatorStateMachine:
         self.traffic.frame_count += 1
         return instructions
 
+    def _handle_request(self, received: _ReceivedRequest) -> list[Instruction]:
+        route, request, _ = received
+        if isinstance(request.call, MigrateCall):
+            return self._handle_migration(route, request.nonce, request.call)
+        number = self.reads.number
+        instructions = self._requests.handle_request(*received)
+        if self.reads.number > number:
+            self._reading_requests[self.reads.number] = received
+            self._reading_requests = self._select_pending_requests()
+        return instructions
+
+    def _select_pending_requests(self) -> dict[int, _ReceivedRequest]:
+        return {
+            number: self._reading_requests[number]
+            for number in self.reads.list_pending_numbers()
+            if number in self._reading_requests
+        }
+
+    def _handle_migration(self, route: bytes, nonce: int, call: MigrateCall) -> list[Instruction]:
+        """Convert every record and end every epoch. Each site learns of the migration from its next welcome."""
+        plan, settings, is_repeated = review_migration(call, self.settings, self.registry, self._get_wall_time())
+        instructions: list[Instruction] = []
+        is_applied, count_path = bool(settings or is_repeated), None
+        version = (settings or self.settings).lineage.version
+        if is_applied and self._count_directory:
+            count_path = self._count_directory / f"version-{version - 1}.parquet"
+        if settings:
+            old_records = list(self.registry.records.values())
+            records = [convert_record(settings.lineage.migrations[-1], record) for record in old_records]
+            instructions.append(
+                CommitMigration(settings.lineage, records, old_records, self.settings.pseudo_counts, count_path)
+            )
+            instructions += self.registry.end_epochs(list(self.registry.epochs_by_name))
+            self._interrupted_requests += self._select_pending_requests().values()
+            self._start_version(settings, records, self.ticks.tick if self.ticks else Tick())
+        result = MigrationResult(
+            plan.changes,
+            plan.discards_counts,
+            plan.prior_events,
+            version,
+            is_applied,
+            str(count_path) if count_path else None,
+        )
+        return [*instructions, SendFrame(route, encode_response(nonce, result))]
+
     def _send_reply(self, route: bytes, frame: bytes) -> list[Instruction]:
         self.traffic.bytes_down += len(frame)
         self.traffic.frame_count += 1
         return [SendFrame(route, frame)]
 
     def _handle_hello(self, route: bytes, hello: Hello, now: float) -> list[Instruction]:
+        lineage = self.settings.lineage
+        site_version = find_site_version(hello, lineage)
         self.registry.check_hello(hello)
         epoch = self.registry.epochs_by_name.get(hello.name)
         if epoch and epoch.has_precedence(hello, now):
@@ -146,7 +232,9 @@ class CoordinatorStateMachine:
             seed=epoch.seed,
             recorded_run_id=record.run_id if record else None,
             recorded_event_count=record.event_count if record else 0,
-            network=None if hello.fingerprint else self._network_bytes,
+            network=None if hello.fingerprint else lineage.root_bytes,
+            migrations=lineage.migration_bytes[site_version:],
+            version_id=lineage.version_ids[-1] if lineage.version else None,
             tick_interval=self._tick_interval,
             clock_id=self.ticks.tick.clock_id if self.ticks else 0.0,
             position=epoch.position,
@@ -179,6 +267,9 @@ class CoordinatorStateMachine:
 
         cells = decode_indices(report.cells, self.registry.network.cell_count)
         name, is_snapshot = epoch.hello.name, report.sequence == SNAPSHOT_SEQUENCE
+        network, unobserved_variables = self.registry.network, []
+        if report.unobserved_variables is not None:
+            unobserved_variables = decode_indices(report.unobserved_variables, network.variable_count).tolist()
         update = Update(cells, decode_sparse_values(report.excesses, len(cells)))
         instructions: list[Instruction] = []
         if is_snapshot:
@@ -186,6 +277,7 @@ class CoordinatorStateMachine:
             increments = self.registry.records[name].share.counts[cells]
         else:
             increments = self.registry.apply_update(name, report, update, now)
+        self.registry.records[name].unobserved_variables = [network.variables[index] for index in unobserved_variables]
         self.registry.record_report_delay(epoch, now)
 
         indices, levels = Grant()

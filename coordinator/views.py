@@ -56,6 +56,7 @@ class ViewBuilder:
             sites=[records[name].get_status(now) for name in sorted(records)],
             variables=self._describe_variables(),
             half_life=self._settings.half_life,
+            network_version=self._settings.lineage.version,
             weighted_event_count=self._registry.counter.get_weighted_event_count(),
         )
 
@@ -66,7 +67,14 @@ class ViewBuilder:
         effective_counts = is_complete = None
         if self._settings.half_life:
             effective_counts = np.add.reduceat(counts, network.cell_offsets[:-1]) / counter.get_mean_weight()
-            is_complete = self._count_skipped_events(counter.compute_unweighted_estimates()) == 0
+            estimates = counter.compute_unweighted_estimates()
+            is_complete = self._count_skipped_events(estimates) == 0
+            if restarts := self._settings.lineage.restarts:
+                # A restarted family has only recent events, whose mean weight exceeds that of all events.
+                limits = np.where(
+                    list(map(bool, restarts)), np.add.reduceat(estimates, network.cell_offsets[:-1]), np.inf
+                )
+                effective_counts = np.minimum(effective_counts, limits)
         return CountStatistics(network, counts, self._settings.pseudo_counts, variances, effective_counts, is_complete)
 
     def _count_skipped_events(self, estimates: FloatArray) -> FloatArray:
@@ -91,12 +99,16 @@ class ViewBuilder:
         if share_version == self._checked_share_version or not (cells := counter.find_cells_over_budget()).size:
             self._checked_share_version = share_version
             return dataclasses.replace(view, epsilon=settings.epsilon, delta=settings.delta, budgets=settings.budgets)
-        awaited_sites = [name for name, record in self._registry.records.items() if record.share.levels[cells].any()]
+        awaited_sites = [name for name, record in self._registry.records.items() if record.share.is_estimated(cells)]
         return dataclasses.replace(view, epsilon=None, delta=None, awaited_sites=sorted(awaited_sites))
 
     def _describe_variables(self) -> list[VariableStatus]:
         network, counter, event_count = self._settings.network, self._registry.counter, self._registry.event_count
         estimates = counter.compute_unweighted_estimates()
-        skipped_shares = (self._count_skipped_events(estimates) / max(event_count, 1)).tolist()
+        restarts = self._settings.lineage.restarts or (None,) * network.variable_count
+        earlier_counts = np.array([restart.event_count if restart else 0 for restart in restarts])
+        skipped_counts = np.maximum(self._count_skipped_events(estimates) - earlier_counts, 0)
+        skipped_shares = (skipped_counts / np.maximum(event_count - earlier_counts, 1)).tolist()
+        start_times = [restart.time if restart else None for restart in restarts]
         empty_row_shares = compute_empty_row_shares(network, estimates).tolist()
-        return list(map(VariableStatus, network.variables, skipped_shares, empty_row_shares))
+        return list(map(VariableStatus, network.variables, skipped_shares, empty_row_shares, start_times))

@@ -13,7 +13,7 @@ from streambn.counters.dither import BUCKET_WIDTHS, MAX_LEVEL, compute_bucket_po
 from streambn.counters.interfaces import Grant
 from streambn.counters.readings import Reading
 from streambn.counters.rows import RowBudgets
-from streambn.counters.shares import Share, WeightedCounts
+from streambn.counters.shares import Share, TrackingError, WeightedCounts
 from streambn.networks.network import FloatArray, IntArray
 
 _SQUARED_WIDTHS = BUCKET_WIDTHS**2
@@ -37,12 +37,26 @@ def compute_floored_estimates(totals: IntArray | FloatArray, corrections: IntArr
     return estimates
 
 
+def select_share_error(share: Share) -> tuple[IntArray, TrackingError]:
+    """Return the cells that the share does not know exactly, and their errors."""
+    if error := share.inherited_error:
+        (cells,) = (error.variances > 0).nonzero()
+        return cells, TrackingError(error.corrections[cells], error.variances[cells])
+    (cells,) = (share.levels > 0).nonzero()
+    widths = BUCKET_WIDTHS[share.levels[cells]]
+    corrections = compute_corrections(share.counts[cells], share.dithers[cells], widths)
+    return cells, TrackingError(corrections, widths * widths - 1)
+
+
 def read_share(share: Share, cells: IntArray, event_count: int) -> Reading:
     """Return a copy of what is known about `cells` without asking the site."""
     reading = Reading(share.counts, event_count, share.weighted).select_cells(cells)
-    if not (levels := share.levels[cells]).any():
+    if not share.is_estimated(cells):
         return reading
-    corrections = compute_corrections(reading.counts, share.dithers[cells], BUCKET_WIDTHS[levels])
+    if share.inherited_error:
+        corrections = share.inherited_error.corrections[cells]
+    else:
+        corrections = compute_corrections(reading.counts, share.dithers[cells], BUCKET_WIDTHS[share.levels[cells]])
     return Reading(reading.counts, event_count, reading.weighted, corrections)
 
 
@@ -185,10 +199,9 @@ class CoordinatorCounter:
         self._demands[cells] += sign * np.cbrt(share.counts[cells]) ** 2
 
     def _accumulate_share(self, share: Share, sign: int) -> None:
-        (cells,) = (share.levels > 0).nonzero()
-        widths = BUCKET_WIDTHS[share.levels[cells]]
+        cells, error = select_share_error(share)
         self._reported_totals += sign * share.counts
-        self._corrections[cells] += sign * compute_corrections(share.counts[cells], share.dithers[cells], widths)
-        self.variances[cells] += sign * (widths * widths - 1)
+        self._corrections[cells] += sign * error.corrections
+        self.variances[cells] += sign * error.variances
         if share.is_open:
             self._accumulate_demands(share, sign)

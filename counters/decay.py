@@ -10,10 +10,9 @@ import numpy as np
 
 from streambn.counters.coordinator_counter import (
     CoordinatorCounter,
-    compute_corrections,
     compute_floored_estimates,
+    select_share_error,
 )
-from streambn.counters.dither import BUCKET_WIDTHS
 from streambn.counters.interfaces import Grant
 from streambn.counters.readings import Reading
 from streambn.counters.shares import Share, WeightedCounts
@@ -237,8 +236,6 @@ class DecayingCounter(CoordinatorCounter):
         self._weighted_event_count += sign * weight * weighted.event_count
         self._squared_weight_total += sign * weight**2 * weighted.squared_weight_total
         self._weighted_totals += sign * weight * weighted.counts
-        (cells,) = (share.levels > 0).nonzero()
-        widths = BUCKET_WIDTHS[share.levels[cells]]
-        corrections = compute_corrections(share.counts[cells], share.dithers[cells], widths)
-        self._weighted_corrections[cells] += sign * weight * corrections
-        self._weighted_variances[cells] += sign * weight**2 * (widths * widths - 1)
+        cells, error = select_share_error(share)
+        self._weighted_corrections[cells] += sign * weight * error.corrections
+        self._weighted_variances[cells] += sign * weight**2 * error.variances

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,13 @@ class WeightedCounts:
         self.squared_weight_total = min(self.squared_weight_total, self.event_count)
 
 
+class TrackingError(NamedTuple):
+    """For each cell, twice the distance from the reported count to the estimate, and twelve times the variance."""
+
+    corrections: IntArray
+    variances: IntArray
+
+
 @dataclass(eq=False)
 class Share:
     """One site's part of every cell: its reported counts, and the levels granted under one dither seed."""
@@ -34,6 +42,8 @@ class Share:
     # Only open shares compete for the budget. The others keep what they were granted.
     is_open: bool = True
     weighted: WeightedCounts | None = None
+    # What the buckets concealed when a migration converted the share. Such a share has no levels and no epoch.
+    inherited_error: TrackingError | None = None
     dithers: NDArray[np.int32] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -42,6 +52,10 @@ class Share:
     @classmethod
     def create_exact(cls, counts: IntArray, seed: int, *, is_open: bool = True) -> "Share":
         return cls(counts, np.zeros(len(counts), np.uint8), seed, is_open)
+
+    def is_estimated(self, cells: IntArray) -> bool:
+        """Return whether the share adds to the variance of one of `cells`."""
+        return bool((self.inherited_error.variances if self.inherited_error else self.levels)[cells].any())
 
     def compute_min_increments(self, cells: IntArray | slice) -> IntArray:
         """Return the increment that takes each of `cells` out of its bucket."""

@@ -13,6 +13,8 @@ from msgspec import Struct, structs
 
 from streambn.errors import SourceError, StorageError
 from streambn.events.batches import CountedBatch
+from streambn.networks.migration.source_rules import SourceRules
+from streambn.networks.network import Network
 from streambn.networks.serialization import deserialize_network, serialize_network
 from streambn.protocol.reports import Claim
 from streambn.sites.ages import SiteWeights
@@ -45,6 +47,8 @@ class _StoredSite(Struct, omit_defaults=True):
     counts: bytes
     imputed_totals: list[int] | None = None
     weights: _StoredWeights | None = None
+    version_id: str | None = None
+    converted_event_count: int = 0
 
 
 def _pack_weights(weights: SiteWeights) -> _StoredWeights:
@@ -94,7 +98,7 @@ class SiteStore:
         except StorageError:
             self.close()
             raise
-        self._has_network = self.checkpoint is not None
+        self._stored_network: Network | None = self.checkpoint.network if self.checkpoint else None
 
     def read_positions(self) -> dict[str, bytes]:
         return dict(self._directory.read_section("positions", bytes))
@@ -145,6 +149,8 @@ class SiteStore:
             pack_counts(checkpoint.counts),
             None if checkpoint.imputed_totals is None else checkpoint.imputed_totals.tolist(),
             _pack_weights(checkpoint.weights) if checkpoint.weights else None,
+            version_id=checkpoint.version_id,
+            converted_event_count=checkpoint.converted_event_count,
         )
         run_id = next(reversed(checkpoint.run_totals))
         changes: list[Change] = [("site", "", stored), ("runs", str(run_id), checkpoint.run_totals[run_id])]
@@ -153,10 +159,16 @@ class SiteStore:
             changes.append(("claims", "", self._changed_claims))
         if self._changed_window:
             changes.append(("window", "", self._changed_window))
-        if not self._has_network:
-            changes.append(("network", "", serialize_network(checkpoint.network)))
+        # A migration may lead to an equal network, so identity is compared.
+        if checkpoint.network is not self._stored_network:
+            changes += [
+                ("network", "", serialize_network(checkpoint.network)),
+                ("source_rules", "", checkpoint.source_rules),
+            ]
+            if self._stored_network is not None:
+                changes.append(("window", "", None))  # It holds the state codes of the previous network.
         self._directory.commit_changes(changes)
-        self._changed_positions, self._has_network, self._has_unsynced_rows = {}, True, False
+        self._changed_positions, self._stored_network, self._has_unsynced_rows = {}, checkpoint.network, False
         self._changed_claims = self._changed_window = None
 
     def close(self) -> None:
@@ -181,6 +193,9 @@ class SiteStore:
             {int(run_id): total for run_id, total in self._directory.read_section("runs", int)},
             np.array(stored.imputed_totals) if stored.imputed_totals else None,
             _unpack_weights(stored.weights) if stored.weights else None,
+            version_id=stored.version_id,
+            source_rules=dict(self._directory.read_section("source_rules", SourceRules)).get("", SourceRules()),
+            converted_event_count=stored.converted_event_count,
         )
         self._rejected_file_size = stored.rejected_file_size
 

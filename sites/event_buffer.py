@@ -38,6 +38,12 @@ class EventBuffer:
             self.deadline = math.inf
             return self._accumulator.drain_batch()
 
+    def replace_accumulator(self, accumulator: EventAccumulator) -> CountedBatch | None:
+        """Return the events that the previous accumulator still held."""
+        with self._lock:
+            previous, self._accumulator, self.deadline = self._accumulator, accumulator, math.inf
+            return previous.drain_batch()
+
     def close(self) -> None:
         """Refuse further events, so that the next drain is the last."""
         with self._lock:

@@ -21,6 +21,7 @@ from streambn.protocol.lifecycle import DeadlineTimer, Progress
 from streambn.protocol.reports import Claim, ClaimKind
 from streambn.sites.checkpoint import SiteStore
 from streambn.sites.claims import convert_followed_claims, format_location, merge_claims, select_file_claims
+from streambn.sites.migration import convert_batch
 from streambn.sites.state_machine import Checkpoint, Instruction, ResetConnection, SendFrame, SiteStateMachine
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources.interruption import request_stop
@@ -47,15 +48,22 @@ class RunOptions:
 
 
 class SiteRunner:
-    """Must be used on one event loop. `drain_buffer` is called whenever a report may have to include every event."""
+    """Must be used on one event loop.
 
-    def __init__(self, options: RunOptions, drain_buffer: Callable[[], None]) -> None:
+    `drain_buffer` is called whenever a report may have to include every event, and `follow_migration` after `version`
+    has grown.
+    """
+
+    def __init__(
+        self, options: RunOptions, drain_buffer: Callable[[], None], follow_migration: Callable[[], None]
+    ) -> None:
         self.progress = Progress()
         # Set when the site can no longer report, so that no more input is consumed.
         self.reader_stop = threading.Event()
         self.store: SiteStore | None = None
         self._options = options
         self._drain_buffer = drain_buffer
+        self._follow_migration = follow_migration
         self._has_write_failed = self._is_disconnected = False
         with contextlib.ExitStack() as resources:
             self._socket = DealerSocket(
@@ -90,6 +98,11 @@ class SiteRunner:
         assert self._machine.checkpoint is not None
         return self._machine.checkpoint
 
+    @property
+    def version(self) -> int:
+        """The number of migrations in this run."""
+        return len(self._machine.migrations)
+
     async def wait_for_network(self) -> None:
         """Return once the network is known. After an error, the runner is closed."""
         timeout = self._options.timeout
@@ -104,10 +117,25 @@ class SiteRunner:
                     logger.info("Waiting up to %g s for a coordinator at %s.", timeout, self._socket.endpoint)
                 if not await self.progress.wait_until(has_network, timeout - _WAITING_NOTICE_SECONDS):
                     raise self._socket.create_timeout_error(timeout)
+            await self._wait_for_welcome()
             self._resources = resources.pop_all()
+
+    async def _wait_for_welcome(self) -> None:
+        """Give a reachable coordinator time to name its migrations, or new events would be read with an old network."""
+
+        def is_answered() -> bool:
+            return self._machine.is_welcomed or self.progress.failure is not None
+
+        # A failure is raised by the site's next call.
+        with contextlib.suppress(StreambnError):
+            await self.progress.wait_until(is_answered, min(self._options.timeout, _CLAIM_CONNECT_TIMEOUT))
+            if self._socket.is_connected:
+                await self.progress.wait_until(is_answered, self._options.timeout)
 
     def add_batch(self, batch: CountedBatch) -> None:
         """Add a batch in one step, so that a commit has its counts and its positions or neither."""
+        is_outdated = batch.version < self.version
+        batch = convert_batch(batch, self._machine.migrations)
 
         def add_counts(now: float) -> list[Instruction]:
             if self.store:
@@ -121,7 +149,12 @@ class SiteRunner:
                 self._machine.held_file_count = batch.held_file_count
                 self._machine.request_flush()
             self._machine.add_counts(
-                batch.counts, batch.event_count, now, len(batch.rejected_rows), batch.imputed_totals
+                batch.counts,
+                batch.event_count,
+                now,
+                len(batch.rejected_rows),
+                batch.imputed_totals,
+                is_outdated=is_outdated,
             )
             return self._machine.handle_timer(now)
 
@@ -199,7 +232,10 @@ class SiteRunner:
             logger.info("The coordinator at %s responds again.", self._socket.endpoint)
         # The frame may end the epoch, and the snapshot that follows must include every event.
         self._drain_buffer()
+        version = self.version
         self._run_handler(partial(self._machine.handle_frame, frame))
+        if self.version > version:
+            self._follow_migration()
 
     def _handle_connection(self) -> None:
         self._run_handler(self._machine.handle_connection)

@@ -7,19 +7,21 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace as replace_fields
+from functools import partial
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from streambn.errors import ParameterError, SourceError, StreambnError
-from streambn.events.accumulator import EventAccumulator
-from streambn.events.batches import CountedBatch
-from streambn.events.em.streaming import StreamCounter
+from streambn.events.batches import BatchCounter, CountedBatch
 from streambn.networks.network import Network
 from streambn.protocol.dealer import DEFAULT_TIMEOUT, validate_duration
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.keys import KeyDirectory
 from streambn.protocol.reports import Claim, validate_name
 from streambn.sites.claims import create_file_claims
+from streambn.sites.counting import create_counting
 from streambn.sites.event_buffer import EventBuffer
 from streambn.sites.ingestion import consume_batches
 from streambn.sites.runner import RunOptions, SiteRunner
@@ -114,17 +116,17 @@ class Site:
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        runner = SiteRunner(self._run_options, self._drain_buffer)
+        runner = SiteRunner(self._run_options, self._drain_buffer, self._follow_migration)
         await runner.wait_for_network()
         self._started_runner = runner
         try:
             window = runner.store.read_window() if runner.store else b""
-            self._counter = StreamCounter(self.network, self._read_options, runner.checkpoint.counts, window)
-            self._accumulator = EventAccumulator(self.network, self._read_options, self._counter)
+            self._counting = create_counting(runner.checkpoint, runner.version, self._read_options, window)
         except StreambnError:
             await runner.close(has_failed=False)
             raise
-        self._buffer = EventBuffer(self._accumulator)
+        self._initial_accumulator = self._counting.accumulator
+        self._buffer = EventBuffer(self._counting.accumulator)
         self._is_open = True
         return self
 
@@ -156,7 +158,9 @@ class Site:
     def count_events(self, events: object) -> CountedBatch:
         """Validate and count events for `add_batch`. Any thread may call this."""
         self._check_open()
-        return self._accumulator.count_events(events)
+        # State codes have no names, so they keep the meaning that they had when the site was opened.
+        accumulator = self._initial_accumulator if isinstance(events, np.ndarray) else self._counting.accumulator
+        return accumulator.count_events(events)
 
     def add_batch(self, batch: CountedBatch) -> None:
         """Add events that have already been validated and counted."""
@@ -173,7 +177,12 @@ class Site:
         """
         from streambn.events.pipeline import count_sources
 
-        await self.consume_sources(count_sources, sources, follow=follow, rotated=rotated)
+        def get_counter() -> tuple[BatchCounter, ReadOptions]:
+            counting = self._counting
+            return counting.counter, counting.options
+
+        read_batches = partial(count_sources, get_counter=get_counter)
+        await self.consume_sources(read_batches, sources, follow=follow, rotated=rotated)
 
     async def consume_sources(
         self,
@@ -203,15 +212,18 @@ class Site:
         def generate_batches(positions: dict[str, bytes], stop: threading.Event) -> Iterator[CountedBatch]:
             if self._run_options.claims_files:
                 claim_sources(create_file_claims(paths, options), needs_answer=False)
-            yield from count_sources(
-                self.network,
+            counting = self._counting
+            batches = count_sources(
+                counting.counter.network,
                 paths,
-                options,
+                replace_fields(counting.options, follow=follow, rotated=rotated),
                 positions=positions,
                 stop=stop,
                 claim_partitions=claim_partitions,
-                counter=self._counter,
+                counter=counting.counter,
             )
+            # A batch that no counter made is for the network that `count_sources` was given.
+            yield from (replace_fields(one, version=max(one.version, counting.counter.version)) for one in batches)
 
         async with self._reader_lock:
             self._has_following_failed = False
@@ -236,8 +248,8 @@ class Site:
                 return
             self._buffer.close()
             self._drain_buffer()
-            if window := self._counter.drain_window():
-                self._runner.add_batch(replace_fields(self._counter.create_empty_batch(), window=window))
+            if window := self._counting.counter.drain_window():
+                self._runner.add_batch(replace_fields(self._counting.counter.create_empty_batch(), window=window))
             self._is_open = False
         try:
             await self._runner.claim_followed_files(self._read_options)
@@ -263,6 +275,14 @@ class Site:
             logger.warning("Rejected %s", row)
             self._logged_row_count += 1
         self._runner.add_batch(batch)
+
+    def _follow_migration(self) -> None:
+        if not self._is_open:
+            return
+        logger.info("Site %r has converted its counts to a new version of the network.", self.name)
+        self._counting = create_counting(self._runner.checkpoint, self._runner.version, self._read_options)
+        if batch := self._buffer.replace_accumulator(self._counting.accumulator):
+            self._runner.add_batch(batch)
 
     def _drain_buffer(self) -> None:
         if self._is_open and (batch := self._buffer.drain_batch()):

@@ -22,6 +22,8 @@ from streambn.counters.interfaces import Grant, SiteTracker, Update
 from streambn.counters.site_counter import SiteCounter
 from streambn.errors import ProtocolError, StreambnError
 from streambn.limits import check_limit
+from streambn.networks.migration.conversion import Migration, deserialize_migrations
+from streambn.networks.migration.source_rules import SourceRules
 from streambn.networks.network import IntArray, Network
 from streambn.networks.serialization import decompress_network
 from streambn.protocol.codec import decode_downstream, encode_message
@@ -52,6 +54,7 @@ from streambn.protocol.requests import create_error
 from streambn.protocol.weight_codec import decode_weights, encode_weights
 from streambn.sites.ages import CountTimes, SiteWeights, create_weights
 from streambn.sites.flush_schedule import FlushSchedule
+from streambn.sites.migration import convert_weight_vector
 from streambn.sites.retransmission import Retransmission
 
 COMMIT_INTERVAL = 1.0
@@ -74,6 +77,11 @@ class Checkpoint:
     imputed_totals: IntArray | None = None
     # Only if the last welcome had a half-life.
     weights: SiteWeights | None = None
+    # Identifies the migrations that led to `network`, if any.
+    version_id: str | None = None
+    source_rules: SourceRules = field(default_factory=SourceRules)
+    # The events that were counted for earlier versions of the network.
+    converted_event_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -108,6 +116,15 @@ class _Epoch:
     read_base: ReadBase | None = None
 
 
+def _encode_unobserved_variables(checkpoint: Checkpoint) -> Column | None:
+    network, names = checkpoint.network, checkpoint.source_rules.optional_variables
+    if not names or checkpoint.event_count == checkpoint.converted_event_count:
+        return None
+    variables = np.sort([network.variable_indices[name] for name in names])
+    variables = variables[np.add.reduceat(checkpoint.counts, network.cell_offsets[:-1])[variables] == 0]
+    return encode_indices(variables) if variables.size else None
+
+
 class SiteStateMachine:
     """One run of a site. `checkpoint` is None for a new site until the coordinator has sent the network."""
 
@@ -125,7 +142,9 @@ class SiteStateMachine:
     ) -> None:
         self.name = name
         self.checkpoint = checkpoint
-        self.is_closed = False
+        self.is_closed = self.is_welcomed = False
+        # The migrations of this run, oldest first.
+        self.migrations: list[Migration] = []
         self.held_file_count = 0
         # Flush n is complete, committed and acknowledged, once `acknowledged_flush` reaches n.
         self.acknowledged_flush = 0
@@ -163,8 +182,13 @@ class SiteStateMachine:
         now: float,
         rejected_count: int = 0,
         imputed_totals: IntArray | None = None,
+        *,
+        is_outdated: bool = False,
     ) -> None:
-        """Add a batch of events. Call `handle_timer` afterwards."""
+        """Add a batch of events, which was converted from an earlier network if `is_outdated`.
+
+        Call `handle_timer` afterwards.
+        """
         assert self.checkpoint is not None
         assert not self._is_closing
         if event_count or rejected_count:
@@ -174,6 +198,7 @@ class SiteStateMachine:
             self._count_times.record_events(now)
         self.checkpoint.counts += counts
         self.checkpoint.event_count += event_count
+        self.checkpoint.converted_event_count += is_outdated * event_count
         self.checkpoint.rejected_count += rejected_count
         if imputed_totals is not None:
             previous_totals = self.checkpoint.imputed_totals
@@ -279,6 +304,7 @@ class SiteStateMachine:
             fingerprint=self.checkpoint.network.fingerprint if self.checkpoint else None,
             replace=self.is_replacing,
             claims=self.claims,
+            version_id=self.checkpoint.version_id if self.checkpoint else None,
         )
         frame = self._retransmission.start(encode_message(hello), now)
         if self._unacknowledged_epoch_count <= 1:
@@ -299,6 +325,8 @@ class SiteStateMachine:
             self.checkpoint = Checkpoint(self._incarnation, network, np.zeros(network.cell_count, np.int64))
             self._needs_commit = True
         self._check_run_history(self.checkpoint, welcome)
+        self._apply_migrations(self.checkpoint, welcome)
+        self.is_welcomed = True
         # A replacement that is refused or never heard leaves the directory with its earlier incarnation.
         self._needs_commit |= self.checkpoint.incarnation != self._incarnation
         self.checkpoint.incarnation = self._incarnation
@@ -316,6 +344,23 @@ class SiteStateMachine:
             checkpoint.weights = create_weights(welcome, len(checkpoint.counts), is_complete=not checkpoint.event_count)
         if weights := self._advance_weights(now):
             weights.synchronize_clock(welcome.clock_id, welcome.position)
+
+    def _apply_migrations(self, checkpoint: Checkpoint, welcome: Welcome) -> None:
+        """The snapshot that follows commits the new network together with the converted counts."""
+        for migration in deserialize_migrations(checkpoint.network, welcome.migrations):
+            checkpoint.network, checkpoint.counts = migration.new, migration.convert_cells(checkpoint.counts)
+            if checkpoint.imputed_totals is not None:
+                checkpoint.imputed_totals = migration.convert_imputed_totals(
+                    checkpoint.imputed_totals, checkpoint.counts
+                )
+            if weights := checkpoint.weights:
+                weights.confirmed = convert_weight_vector(migration, weights.confirmed)
+                weights.pending = convert_weight_vector(migration, weights.pending)
+            checkpoint.source_rules = checkpoint.source_rules.add_migration(migration)
+            checkpoint.converted_event_count = checkpoint.event_count
+            self.migrations.append(migration)
+        self._needs_commit |= checkpoint.version_id != welcome.version_id
+        checkpoint.version_id = welcome.version_id
 
     def _check_run_history(self, checkpoint: Checkpoint, welcome: Welcome) -> None:
         if welcome.recorded_run_id is None:
@@ -393,6 +438,7 @@ class SiteStateMachine:
             count_time,
             weight_bytes,
             imputed_increments=self._collect_imputed_increments(epoch) if is_flush else None,
+            unobserved_variables=_encode_unobserved_variables(self.checkpoint),
         )
         return [*self.request_commit(now), SendFrame(self._retransmission.start(encode_message(report), now))]
 

@@ -190,10 +190,25 @@ class MigrationPlan(Struct, frozen=True):
     prior_events: float
 
 
+class MigrationResult(MigrationPlan, frozen=True):
+    """A coordinator's plan.
+
+    Attributes:
+        version: The number of migrations that the coordinator has applied, including this one if `is_applied`.
+        count_file: The path of the previous version's counts on the coordinator's host, if it has a state directory.
+    """
+
+    version: int
+    is_applied: bool = False
+    count_file: str | None = None
+
+
 class SiteStatus(Struct, frozen=True):
     """`seconds_since_report` is None for a site that has not reported since the coordinator started.
 
     `held_file_count` is the number of files that the site does not count, because they may repeat counted events.
+    `network_version` is the version that the site last reported with. `unobserved_variables` are those that a migration
+    added, and whose family has been incomplete in all the site's events since.
     """
 
     name: str
@@ -202,14 +217,20 @@ class SiteStatus(Struct, frozen=True):
     rejected_count: int
     seconds_since_report: float | None
     held_file_count: int = 0
+    network_version: int = 0
+    unobserved_variables: list[str] = []
 
 
 class VariableStatus(Struct, frozen=True):
-    """The share of events skipped for a missing value in the family, and of CPD rows without data."""
+    """The share of events skipped for a missing value in the family, and of CPD rows without data.
+
+    `counted_since` is the time of the migration that restarted the family, if any. The share is of the later events.
+    """
 
     name: str
     skipped_share: float
     empty_row_share: float
+    counted_since: datetime | None = None
 
 
 class Traffic(Struct):
@@ -228,6 +249,7 @@ class Status(Traffic, kw_only=True):
     Attributes:
         half_life: In seconds, or None.
         weighted_event_count: The sum of the events' weights, or None without a half-life. No other field is weighted.
+        network_version: The number of migrations so far.
     """
 
     event_count: int
@@ -236,3 +258,4 @@ class Status(Traffic, kw_only=True):
     variables: list[VariableStatus]
     half_life: float | None = None
     weighted_event_count: float | None = None
+    network_version: int = 0

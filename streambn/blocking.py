@@ -20,6 +20,7 @@ from streambn.answers import (
     Comparison,
     History,
     HistoryRecord,
+    MigrationResult,
     MostProbableAnswer,
     Posterior,
     SiteStatus,
@@ -29,6 +30,7 @@ from streambn.errors import ParameterError
 from streambn.limits import DEFAULT_MIN_DIVERGENCE
 from streambn.model import Model
 from streambn.networks.counts import Counts
+from streambn.networks.migration.conversion import Migration
 from streambn.networks.network import Network
 from streambn.protocol.endpoints import DEFAULT_ENDPOINT
 from streambn.protocol.selections import SelectionOptions
@@ -254,3 +256,19 @@ class Client(_BlockingService[client.Client]):
 
     def remove_site(self, name: str) -> SiteStatus:
         return self._run_coroutine(self._service.remove_site(name))
+
+    def migrate_network(
+        self,
+        network: object,
+        *,
+        renames: Iterable[str] | Mapping[str, str] = (),
+        dry_run: bool = False,
+        yes: bool = False,
+        base_version: int | None = None,
+    ) -> MigrationResult:
+        return self._run_coroutine(
+            self._service.migrate_network(network, renames=renames, dry_run=dry_run, yes=yes, base_version=base_version)
+        )
+
+    def get_migrations(self) -> list[Migration]:
+        return self._run_coroutine(self._service.get_migrations())

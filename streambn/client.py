@@ -13,6 +13,7 @@ from streambn.answers import (
     Comparison,
     History,
     HistoryRecord,
+    MigrationResult,
     MostProbableAnswer,
     Posterior,
     SiteStatus,
@@ -34,6 +35,8 @@ from streambn.protocol.requests import (
     Evidence,
     HistoryCall,
     MarginalsCall,
+    MigrateCall,
+    MigrationsCall,
     ModelCall,
     MostProbableCall,
     PosteriorCall,
@@ -44,6 +47,7 @@ from streambn.protocol.requests import (
     Response,
     RetireCall,
     SerializedCounts,
+    SerializedMigrations,
     SerializedModel,
     StatusCall,
     create_error,
@@ -55,6 +59,7 @@ from streambn.query_terms import Terms, list_variables, parse_likelihoods
 if TYPE_CHECKING:
     from streambn.model import Model
     from streambn.networks.counts import Counts
+    from streambn.networks.migration.conversion import Migration
 
 logger = logging.getLogger(__name__)
 
@@ -228,6 +233,53 @@ class Client:
         """Drop a site's counts, and return its last status."""
         validate_name(name)
         return await self._send_call(RemoveCall(name), SiteStatus)
+
+    async def migrate_network(
+        self,
+        network: object,
+        *,
+        renames: Iterable[str] | Mapping[str, str] = (),
+        dry_run: bool = False,
+        yes: bool = False,
+        base_version: int | None = None,
+    ) -> MigrationResult:
+        """Change the coordinator's network, and return the plan. A history record precedes the change.
+
+        Args:
+            network: A `Network`, or anything that `load_model` accepts.
+            renames: "OLD=NEW" for a variable and "VAR:OLD=NEW" for a state, or a mapping between the two sides.
+            dry_run: Only return the plan.
+            yes: Confirm a plan that discards counts, which is otherwise refused.
+            base_version: The `version` of a reviewed plan. If another migration has followed it, this one is refused.
+        """
+        from streambn.model import read_network_source
+        from streambn.networks.serialization import compress_network, serialize_cpds
+
+        structure, cpds = await asyncio.to_thread(read_network_source, network)
+        if isinstance(renames, Mapping):
+            renames = [f"{old}={new}" for old, new in renames.items()]
+        call = MigrateCall(
+            compress_network(structure),
+            None if cpds is None else serialize_cpds(cpds),
+            [renames] if isinstance(renames, str) else list(renames),
+        )
+        plan = await self._send_call(call, MigrationResult)
+        if dry_run or not plan.changes:
+            return plan
+        if yes or not plan.discards_counts:
+            await self.record_history()
+        version = plan.version if base_version is None else base_version
+        return await self._send_call(
+            msgspec.structs.replace(call, base_version=version, may_discard=yes), MigrationResult
+        )
+
+    async def get_migrations(self) -> "list[Migration]":
+        """Return the migrations so far, oldest first. `convert_counts` of each gives counts for the next version."""
+        from streambn.networks.migration.conversion import deserialize_migrations
+        from streambn.networks.serialization import decompress_network
+
+        result = await self._send_call(MigrationsCall(), SerializedMigrations)
+        return deserialize_migrations(decompress_network(result.network), result.migrations)
 
     async def _download_counts(self, selected: Selection | None, exact: bool) -> "Counts":
         from streambn.networks.serialization import deserialize_counts

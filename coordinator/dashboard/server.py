@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import PurePath
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -32,6 +34,8 @@ logger = logging.getLogger(__name__)
 _CLIENT_ERRORS = (HttpProcessingError, web.RequestPayloadError)
 logger.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _CLIENT_ERRORS)))
 
+_Api = TypeVar("_Api")
+
 _MAX_BODY_BYTES = 2**20
 _SHUTDOWN_TIMEOUT = 0.5
 _KEEPALIVE_TIMEOUT = 75.0
@@ -48,13 +52,12 @@ async def serve_http(
         listener = resources.enter_context(_create_listener(settings))
         page_executor = resources.enter_context(contextlib.closing(FairExecutor("streambn-http")))
         history_executor = resources.enter_context(contextlib.closing(FairExecutor("streambn-changes")))
-        history_api = HistoryApi(machine.history, history_executor)
-        status_api = StatusApi(machine, page_executor, history_api)
+        get_history_api = _cache_by_version(machine, lambda: HistoryApi(machine.history, history_executor))
+        get_model_api = _cache_by_version(machine, lambda: ModelApi(machine, query_executor, page_executor))
+        status_api = StatusApi(machine, page_executor, get_history_api)
         resources.callback(asyncio.create_task(status_api.record_history()).cancel)
         runner = web.AppRunner(
-            _create_application(
-                settings, progress, status_api, history_api, ModelApi(machine, query_executor, page_executor)
-            ),
+            _create_application(settings, progress, status_api, get_history_api, get_model_api),
             access_log=None,
             logger=logger,
             handler_cancellation=True,
@@ -71,6 +74,23 @@ async def serve_http(
         yield url
 
 
+def _cache_by_version(machine: CoordinatorStateMachine, create_api: Callable[[], _Api]) -> Callable[[], _Api]:
+    """Return a function that calls `create_api` once for each version of the network."""
+    get_api = lru_cache(1)(lambda _version: create_api())
+    return lambda: get_api(machine.settings.lineage.version)
+
+
+def _bind_handler(
+    get_api: Callable[[], _Api], method: Callable[[_Api, web.Request], Awaitable[web.Response]]
+) -> Handler:
+    async def handle_request(request: web.Request) -> web.Response:
+        # A migration during a slow upload must precede the choice of the version.
+        await request.read()
+        return await method(get_api(), request)
+
+    return handle_request
+
+
 def _create_listener(settings: HttpSettings) -> socket.socket:
     host, port = settings.parse_address()
     try:
@@ -81,7 +101,11 @@ def _create_listener(settings: HttpSettings) -> socket.socket:
 
 
 def _create_application(
-    settings: HttpSettings, progress: Progress, status_api: StatusApi, history_api: HistoryApi, model_api: ModelApi
+    settings: HttpSettings,
+    progress: Progress,
+    status_api: StatusApi,
+    get_history_api: Callable[[], HistoryApi],
+    get_model_api: Callable[[], ModelApi],
 ) -> web.Application:
     file_handlers = {
         "/" if file.name == "index.html" else f"/static/{file.name}": _create_file_handler(file.read_bytes(), mime_type)
@@ -101,13 +125,13 @@ def _create_application(
             web.get("/api/status", status_api.get_status),
             web.get("/api/overview", status_api.get_overview),
             web.get("/api/sites", status_api.get_site_page),
-            web.get("/api/history", history_api.get_history),
-            web.get("/api/changes", history_api.get_changes),
-            web.get("/api/changes/latest", history_api.get_latest_changes),
-            web.get("/api/network", model_api.get_network),
-            web.get("/api/graph", model_api.get_graph),
-            web.post("/api/cpd", model_api.get_cpd_page),
-            web.post("/api/query", model_api.answer_query),
+            web.get("/api/history", _bind_handler(get_history_api, HistoryApi.get_history)),
+            web.get("/api/changes", _bind_handler(get_history_api, HistoryApi.get_changes)),
+            web.get("/api/changes/latest", _bind_handler(get_history_api, HistoryApi.get_latest_changes)),
+            web.get("/api/network", _bind_handler(get_model_api, ModelApi.get_network)),
+            web.get("/api/graph", _bind_handler(get_model_api, ModelApi.get_graph)),
+            web.post("/api/cpd", _bind_handler(get_model_api, ModelApi.get_cpd_page)),
+            web.post("/api/query", _bind_handler(get_model_api, ModelApi.answer_query)),
         ]
     )
     return application

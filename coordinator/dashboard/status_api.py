@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 from aiohttp import web
@@ -32,8 +33,10 @@ class _SiteParameters(Struct, forbid_unknown_fields=True):
 
 
 class StatusApi:
-    def __init__(self, machine: CoordinatorStateMachine, page_executor: FairExecutor, history_api: HistoryApi) -> None:
-        self._history_api = history_api
+    def __init__(
+        self, machine: CoordinatorStateMachine, page_executor: FairExecutor, get_history_api: Callable[[], HistoryApi]
+    ) -> None:
+        self._get_history_api = get_history_api
         self._machine = machine
         self._page_executor = page_executor
         self._start_time = time.monotonic()
@@ -53,7 +56,7 @@ class StatusApi:
         return create_json_response(self._status.get_value())
 
     async def get_metrics(self, request: web.Request) -> web.Response:
-        changes = await self._history_api.load_latest_changes()
+        changes = await self._get_history_api().load_latest_changes()
         status = self._status.get_value()
         body = await self._page_executor.submit_job(
             get_client_route(request), lambda: metrics.format_metrics(status, changes)

@@ -19,15 +19,18 @@ _MAX_SLEEP_TIME = 60.0
 
 
 async def record_periodically(
-    history: HistoryReader, interval: float, has_sites: bool, perform_instructions: Callable[[list[Instruction]], None]
+    get_history: Callable[[], HistoryReader],
+    interval: float,
+    has_sites: bool,
+    perform_instructions: Callable[[list[Instruction]], None],
 ) -> None:
     """Add a record in every period. If `has_sites`, that includes the current one unless it has a record."""
-    records = history.store.records
+    records = get_history().store.records
     period = time.time() // interval
     if has_sites and (not records or records[-1].time.timestamp() < period * interval):
         period -= 1
     while True:
-        wall_time, previous_period = time.time(), period
+        history, wall_time, previous_period = get_history(), time.time(), period
         if (period := wall_time // interval) > previous_period:
             if (records := history.store.records) and records[-1].time.timestamp() > wall_time + _MAX_DELAY:
                 latest_time = format_time(records[-1].time)

@@ -2,7 +2,8 @@
 
 A record has an entry in the section `history`, under its time in milliseconds. Counts are rows of the section
 `history_counts`, under TIME/SITE, and the sum over all sites has the empty name. A row is written only if the counts
-have changed, so a site's counts in a record are its latest row at or before that record.
+have changed, so a site's counts in a record are its latest row at or before that record. A row keeps the
+network that it was written for, and is converted when it is read.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import logging
 import threading
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
@@ -23,6 +24,7 @@ from streambn.coordinator.history import thinning, vectors
 from streambn.coordinator.history.settings import HistorySettings
 from streambn.counters.readings import Reading
 from streambn.errors import ProtocolError, QueryError, format_names
+from streambn.networks.migration.conversion import Migration
 from streambn.networks.network import IntArray, Network
 from streambn.networks.serialization import compress_network
 
@@ -68,15 +70,18 @@ def _estimate_disk_size(value_size: int) -> int:
 
 
 class HistoryStore:
-    """Only the thread that writes the sites' records may call `add_record` and `commit_site_changes`.
+    """Only the thread that writes the sites' records may call `add_record` and the `commit_` methods.
 
     Attributes:
         records: The committed records in order of time. The list is replaced, never changed.
-        version: This grows whenever a site's records are dropped, which changes the counts of the remaining ones.
+        version: This grows whenever a site's records are dropped or the network changes, as the counts then do.
     """
 
-    def __init__(self, directory: Directory, network: Network, settings: HistorySettings) -> None:
+    def __init__(
+        self, directory: Directory, network: Network, settings: HistorySettings, migrations: Sequence[Migration] = ()
+    ) -> None:
         self.network = network
+        self._migrations = migrations
         self.settings = settings
         self.version = 0
         self._directory = directory
@@ -113,7 +118,9 @@ class HistoryStore:
         """Keep the history unchanged during the block, or raise an error if it is no longer at `version`."""
         with self._lock:
             if version != self.version:
-                raise ProtocolError("A site was removed or replaced during the request. Try again.", "busy")
+                raise ProtocolError(
+                    "A site was removed or replaced, or the network migrated, during the request. Try again.", "busy"
+                )
             yield
 
     def read_vector(self, record_time: datetime, names: list[str] | None) -> IntArray:
@@ -168,6 +175,22 @@ class HistoryStore:
             self._commit_changes(changes + self._drop_site(name))
         logger.info("The earlier counts of site %r were dropped from the history.", name)
 
+    def sum_known_counts(self, readings: Mapping[str, Reading]) -> IntArray:
+        """Sum the sites' reported counts, each raised to the site's latest record."""
+        with self._lock:
+            rows = (
+                np.maximum(vectors.convert_reading(self.network, one), self._read_row(name))
+                for name, one in readings.items()
+            )
+            return sum(rows, vectors.create_zero_vector(self.network))
+
+    def commit_migration(self, changes: Iterable[tuple[str, str, object]], migrations: Sequence[Migration]) -> None:
+        """Commit `changes`, and from then on serve every record for the network that `migrations` end with."""
+        with self._lock:
+            self._directory.commit_changes(changes)
+            self.network, self._migrations = migrations[-1].new, migrations
+            self.version += 1
+
     def _select_latest(self, reading: Reading, previous: IntArray) -> IntArray:
         """Return a site's latest exact counts. Its reported ones may be inexact, or older than `previous`."""
         vector = vectors.convert_reading(self.network, reading)
@@ -180,11 +203,11 @@ class HistoryStore:
         if not (index := bisect_right(rows, time, key=attrgetter("time"))):
             return vectors.create_zero_vector(self.network)
         return vectors.unpack_vector(
-            self._directory.read_value("history_counts", f"{rows[index - 1].time}/{name}", bytes)
+            self._directory.read_value("history_counts", f"{rows[index - 1].time}/{name}", bytes), self._migrations
         )
 
     def _append_row(self, name: str, time: int, vector: IntArray) -> tuple[str, str, object]:
-        data = vectors.pack_vector(vector)
+        data = vectors.pack_vector(vector, len(self._migrations))
         self._rows[name].append(row := _Row(time, _estimate_disk_size(len(msgpack.encode(data)))))
         self._size += row.size
         return "history_counts", f"{time}/{name}", data

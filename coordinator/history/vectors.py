@@ -1,11 +1,13 @@
 """The counts of a site, or a sum of them, as one vector: the event count, the cells, and the imputed totals."""
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from streambn.counters.readings import Reading
 from streambn.networks.counts import Counts
+from streambn.networks.migration.conversion import Migration
 from streambn.networks.network import FloatArray, IntArray, Network
 
 
@@ -32,11 +34,22 @@ def is_extension(network: Network, vector: IntArray, previous: IntArray) -> bool
     return bool((vector >= previous)[: 1 + network.cell_count].all())
 
 
-def pack_vector(vector: IntArray) -> bytes:
-    """Compress the byte planes: every entry's lowest byte, then every entry's second byte, and so on."""
+def pack_vector(vector: IntArray, version: int = 0) -> bytes:
+    """Compress the byte planes: every entry's lowest byte, then every entry's second byte, and so on.
+
+    The network's `version` follows the compressed data, unless it is 0.
+    """
     compressor = zlib.compressobj(strategy=zlib.Z_RLE)
-    return compressor.compress(vector.astype("<i8").view(np.uint8).reshape(-1, 8).T.tobytes()) + compressor.flush()
+    data = compressor.compress(vector.astype("<i8").view(np.uint8).reshape(-1, 8).T.tobytes()) + compressor.flush()
+    return data + version.to_bytes(4 * bool(version))
 
 
-def unpack_vector(data: bytes) -> IntArray:
-    return np.frombuffer(zlib.decompress(data), np.uint8).reshape(8, -1).T.copy().view("<i8").ravel()
+def unpack_vector(data: bytes, migrations: Sequence[Migration] = ()) -> IntArray:
+    """Return the vector for the network that results from all `migrations`."""
+    decompressor = zlib.decompressobj()
+    vector = np.frombuffer(decompressor.decompress(data), np.uint8).reshape(8, -1).T.copy().view("<i8").ravel()
+    for migration in migrations[int.from_bytes(decompressor.unused_data) :]:
+        cell_end = 1 + migration.old.cell_count
+        counts = migration.convert_cells(vector[1:cell_end])
+        vector = np.concatenate([vector[:1], counts, migration.convert_imputed_totals(vector[cell_end:], counts)])
+    return vector

@@ -1,6 +1,7 @@
 """The conversion of counts from one network to another. Sites, the coordinator and the history all use it."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streambn.errors import NetworkError
+from streambn.networks.counts import Counts
 from streambn.networks.network import IntArray, Network
 from streambn.networks.serialization import compress_network, decompress_network
 
@@ -73,6 +75,16 @@ class Migration:
         converted = np.array([0 if source is None else totals[source] for source in self.source_families], np.int64)
         return np.minimum(converted, np.add.reduceat(new_counts, self.new.cell_offsets[:-1]))
 
+    def convert_counts(self, counts: Counts) -> Counts:
+        """Convert the content of a count file. The prior is converted like the counts."""
+        if counts.network != self.old:
+            raise NetworkError("`counts=` has another network than the one that the migration starts from.")
+        cell_counts = self.convert_cells(counts.cell_counts)
+        imputed_totals = self.convert_imputed_totals(counts.imputed_totals, cell_counts)
+        return Counts(
+            self.new, counts.event_count, cell_counts, imputed_totals, self.convert_cells(counts.pseudo_counts)
+        )
+
     def get_renames(self) -> dict[str, str]:
         """Return the new name of each old variable that remains."""
         pairs = zip(self.new.variables, self.origins, strict=True)
@@ -126,6 +138,14 @@ def deserialize_migration(old: Network, data: bytes) -> Migration:
     if len(origins) != new.variable_count or not all(is_valid(name, origin) for name, origin in pairs if origin):
         raise NetworkError("The serialized migration does not match its networks.")
     return Migration(old, new, origins)
+
+
+def deserialize_migrations(network: Network, chain: Iterable[bytes]) -> list[Migration]:
+    """Decode consecutive migrations, the first of which starts from `network`."""
+    migrations: list[Migration] = []
+    for data in chain:
+        migrations.append(deserialize_migration(migrations[-1].new if migrations else network, data))
+    return migrations
 
 
 def compute_version_id(previous_id: str, migration: Migration) -> str:

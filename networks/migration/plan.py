@@ -33,13 +33,13 @@ def create_plan(migration: Migration, counts: FloatArray | None = None) -> Migra
 
 
 def summarize_changes(migration: Migration) -> str:
-    """Return a line for each of the first differences, for an error message."""
+    """Return the first differences on one line, for an error message."""
     changes = create_plan(migration).changes
-    lines = [
-        f"  {f'{quote_text(change.variable)}: ' if change.variable else ''}{change.description}"
+    parts = [
+        f"{f'{quote_text(change.variable)}: ' if change.variable else ''}{change.description}"
         for change in changes[:_MAX_SUMMARIZED_CHANGES]
     ]
-    return "\n".join(lines + [f"  ... and {len(changes) - len(lines):,} more."] * (len(changes) > len(lines)))
+    return " ".join(parts + [f"There are {len(changes) - len(parts):,} more."] * (len(changes) > len(parts)))
 
 
 def _describe_variable(

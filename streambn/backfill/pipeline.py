@@ -21,7 +21,7 @@ from streambn.backfill.worker import DIFFERENT_FILE_PROBLEM
 from streambn.errors import ParameterError, StreambnError
 from streambn.events.batches import BatchCounter, CountedBatch, EncodedRows
 from streambn.events.context import EventContext
-from streambn.events.encoder import EventEncoder
+from streambn.events.encoder import create_encoder
 from streambn.events.pipeline import count_rows
 from streambn.networks.network import Network
 from streambn.storage import unpack_counts
@@ -76,7 +76,7 @@ def count_stored_sources(
     `counter` counts the parts that no worker reads.
     """
     retain_heap()
-    context = EventContext(EventEncoder(network, options.unobserved), options)
+    context = EventContext(create_encoder(network, options), options)
     counter = counter or BatchCounter(network)
     table = PositionTable(positions)
     tracker = FileTracker(context, table, stop)

@@ -26,7 +26,7 @@ from streambn.errors import SourceError
 from streambn.events.batches import group_rows
 from streambn.events.context import EventContext
 from streambn.events.em.streaming import StreamCounter
-from streambn.events.encoder import EventEncoder
+from streambn.events.encoder import create_encoder
 from streambn.networks.serialization import deserialize_network
 from streambn.storage import pack_counts
 from streambn.tables.file_reader import FileReader
@@ -52,7 +52,7 @@ def run_task(payload: bytes) -> bytes:
     request = msgpack.decode(payload, type=Request)
     if getattr(_thread_state, "key", None) != (request.network, request.options):
         _raise_malloc_thresholds()
-        encoder = EventEncoder(deserialize_network(request.network), request.options.unobserved)
+        encoder = create_encoder(deserialize_network(request.network), request.options)
         _thread_state.context = EventContext(encoder, request.options)
         _thread_state.key = request.network, request.options
     context: EventContext = _thread_state.context

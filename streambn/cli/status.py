@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
-from streambn.answers import SiteStatus, VariableStatus
+from streambn.answers import SiteStatus, Status, VariableStatus, format_time
 from streambn.cli.common.options import add_client_options, add_json_option
 from streambn.cli.common.output import format_count, print_json, print_table
 from streambn.cli.common.running import call_coordinator
 from streambn.client import Client
 from streambn.durations import format_duration
+from streambn.errors import format_names
 
 _MAX_LISTED_VARIABLES = 10
 
@@ -46,8 +47,26 @@ def run_status(all_variables: bool, as_json: bool, **connection: Any) -> None:
         if site.held_file_count:
             held_files = format_count(site.held_file_count, "file")
             click.echo(f"Site {site.name!r} holds {held_files} uncounted. Its log has the reason and the remedies.")
+    if status.network_version:
+        _print_migration(status)
     if status.event_count or all_variables:
         _print_variables(status.variables, all_variables)
+
+
+def _print_migration(status: Status) -> None:
+    click.echo(f"\nThe network is at version {status.network_version}.")
+    for time in sorted({variable.counted_since for variable in status.variables if variable.counted_since}):
+        names = [variable.name for variable in status.variables if variable.counted_since == time]
+        click.echo(f"Counted since {format_time(time)}: {format_names(names)}.")
+    outdated_sites = [site for site in status.sites if site.network_version < status.network_version]
+    if names := [site.name for site in outdated_sites if site.state in ("open", "stale")]:
+        click.echo(f"Sites that have yet to follow: {format_names(names)}.")
+    for site in status.sites:
+        if site.unobserved_variables:
+            click.echo(
+                f"Site {site.name!r} treats {format_names(site.unobserved_variables)} as unobserved, because its "
+                "sources lack a new column."
+            )
 
 
 def _format_site(site: SiteStatus) -> list[str]:

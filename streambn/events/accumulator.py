@@ -1,7 +1,7 @@
 """Counting of the inputs that `add_events` accepts in the Python API."""
 
 from streambn.events.batches import BatchCounter, CountedBatch
-from streambn.events.encoder import EventEncoder
+from streambn.events.encoder import create_encoder
 from streambn.events.inputs import InputEncoder
 from streambn.networks.network import Network
 from streambn.tables.read_options import ReadOptions
@@ -24,7 +24,7 @@ class EventAccumulator:
     def __init__(
         self, network: Network, options: ReadOptions = _DEFAULT_OPTIONS, counter: BatchCounter | None = None
     ) -> None:
-        self._encoder = EventEncoder(network, options.unobserved)
+        self._encoder = create_encoder(network, options)
         self._input_encoder = InputEncoder(self._encoder, options, skips_copies=True)
         self._counter = counter or BatchCounter(network)
         self._batch = self._counter.create_empty_batch()

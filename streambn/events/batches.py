@@ -33,7 +33,7 @@ class CountedBatch:
     `positions` holds the changed entries of the position table. An empty value deletes its entry.
     `held_file_count` is the number of held files, or None if the batch is not from files.
     `imputed_totals` is the part of each variable's counts that is imputed, if any. `window` replaces the stored events
-    that a site's local model is fitted to.
+    that a site's local model is fitted to. `version` is that of the `BatchCounter`.
     """
 
     counts: IntArray
@@ -43,6 +43,7 @@ class CountedBatch:
     held_file_count: int | None = None
     imputed_totals: IntArray | None = None
     window: bytes | None = None
+    version: int = 0
 
     def add_counts(self, other: "CountedBatch") -> None:
         """Add the events of a later batch, without its rejected rows and positions."""
@@ -56,15 +57,18 @@ class CountedBatch:
 class BatchCounter:
     """Counts events, and skips each incomplete family. The subclasses in `streambn.events.em` do more."""
 
+    # The number of migrations between the start of a site's run and `network`.
+    version = 0
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self._cell_counter = CellCounter(network)
 
     def count_codes(self, codes: Codes) -> CountedBatch:
-        return CountedBatch(self._cell_counter.count_codes(codes), len(codes))
+        return CountedBatch(self._cell_counter.count_codes(codes), len(codes), version=self.version)
 
     def create_empty_batch(self) -> CountedBatch:
-        return CountedBatch(np.zeros(self.network.cell_count, np.int64), 0)
+        return CountedBatch(np.zeros(self.network.cell_count, np.int64), 0, version=self.version)
 
 
 def group_rows(

@@ -1,6 +1,6 @@
 """Matching of column names and keys to variables, including the dotted paths of the `column` setting."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from streambn.errors import EventError, format_names, format_suggestion, quote_text
@@ -78,10 +78,16 @@ class ColumnMatcher:
     """Assigns columns to the variables of one network, apart from `ignored_variables`.
 
     `paths` lists the `column` settings that may name a nested field. A reader adds each such field that it finds as a
-    column named by the whole path, and then calls `match_columns`.
+    column named by the whole path, and then calls `match_columns`. A variable without a column is read from the first
+    of its `former_columns` that exists.
     """
 
-    def __init__(self, network: Network, ignored_variables: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        network: Network,
+        ignored_variables: Collection[int] = (),
+        former_columns: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self._variables = network.variables
         self._read_variables = [index for index in range(network.variable_count) if index not in ignored_variables]
         self._column_settings = {
@@ -89,11 +95,14 @@ class ColumnMatcher:
             for name, settings in network.settings.items()
             if settings.column not in (None, name)
         }
-        self._exact_names = {*network.variables, *map(str, self._column_settings.values())}
+        self._former_columns = former_columns or {}
+        former_names = [name for names in self._former_columns.values() for name in names]
+        self._exact_names = {*network.variables, *map(str, self._column_settings.values()), *former_names}
         self._folded_names = set(map(fold_name, self._exact_names))
         self._folded_variables = set(map(fold_name, network.variables))
         self.uses_variable_names = not self._column_settings and not ignored_variables
-        self.paths = list(dict.fromkeys(name for name in map(self.get_name, self._column_settings) if "." in name))
+        names = *map(self.get_name, self._column_settings), *former_names
+        self.paths = list(dict.fromkeys(name for name in names if "." in name))
 
     def get_name(self, variable: int) -> str:
         """Return the name of the column that a variable is read from in raw events."""
@@ -103,7 +112,8 @@ class ColumnMatcher:
         """Return {variable index: column index}. Raise `EventError` if a variable's column is ambiguous."""
         columns = {name: column for column, name in enumerate(names)}
         other_names = columns.keys() - self._exact_names
-        if self._column_settings or len(columns) < len(names) or any(map(self._is_known_name, other_names)):
+        has_settings = self._column_settings or self._former_columns
+        if has_settings or len(columns) < len(names) or any(map(self._is_known_name, other_names)):
             return self._search_columns(NameIndex(names))
         return {
             variable: columns[name]
@@ -128,6 +138,9 @@ class ColumnMatcher:
                         f"Variable name {quote_text(str(index.names[column]))} is ambiguous: "
                         f"it matches {format_names([other_name, own_name])}."
                     )
+            for former_name in self._former_columns.get(own_name, ()):
+                if column is None:
+                    column = index.find_column(former_name, "The former column", self._exact_names)
             if column is not None:
                 columns[variable] = column
         return columns

@@ -29,6 +29,19 @@ class EventContext(ReadContext):
         super().__init__(options)
         self.encoder = encoder
         self._get_token_table = cache(partial(TokenTable, encoder))
+        self._parquet_reader_count = 0
+
+    @property
+    def is_encoder_replaceable(self) -> bool:
+        """A Parquet file is read to its end with one encoder."""
+        return not self._parquet_reader_count
+
+    def replace_encoder(self, encoder: EventEncoder) -> None:
+        """Encode all further rows with `encoder`. Open readers keep their positions."""
+        self.encoder = encoder
+        self._get_token_table = cache(partial(TokenTable, encoder))
+        self.__dict__.pop("_absent_variables", None)
+        self.version += 1
 
     def create_header_finder(self, source: str, text_format: str | None) -> HeaderMatcher:
         return HeaderMatcher(self.encoder, source, prefers_tab=text_format == "tsv")
@@ -66,5 +79,9 @@ class EventContext(ReadContext):
         from streambn.tables.parquet import ParquetReader, translate_errors
 
         reader = ParquetReader(file, source)
-        with translate_errors(source):
-            yield from encode_parquet_rows(self.encoder, reader, source, skipped_row_count, row_groups)
+        self._parquet_reader_count += 1
+        try:
+            with translate_errors(source):
+                yield from encode_parquet_rows(self.encoder, reader, source, skipped_row_count, row_groups)
+        finally:
+            self._parquet_reader_count -= 1

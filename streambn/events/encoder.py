@@ -11,11 +11,13 @@ import numpy as np
 
 from streambn.errors import EventError, NameMatchError, quote_text
 from streambn.events.column_names import ABSENT, ColumnMatcher, describe_absent_kept_column
+from streambn.events.former_states import RenamedStateMatcher
 from streambn.events.misspellings import describe_misspelt_keys
 from streambn.events.nested_dicts import find_dict_value, flatten_dict, has_null_ancestor
 from streambn.networks.counting.code_columns import select_code_dtype
 from streambn.networks.network import MISSING_CODE, Codes, Network
 from streambn.networks.states import NameMatcher, StateMatcher
+from streambn.tables.read_options import NO_FORMER_NAMES, FormerNames, ReadOptions
 
 logger = logging.getLogger(__name__)
 
@@ -44,16 +46,20 @@ class EventEncoder:
         unobserved: Iterable[str] = (),
         target: int | None = None,
         kept_names: Iterable[str] = (),
+        former_names: FormerNames = NO_FORMER_NAMES,
     ) -> None:
         self.network = network
         self.target = target
         self.kept_names = list(dict.fromkeys(kept_names))
         self.name_matcher = NameMatcher(network)
         variables, ignored_variables = range(network.variable_count), () if target is None else (target,)
-        self.column_matcher = ColumnMatcher(network, ignored_variables)
+        self.column_matcher = ColumnMatcher(network, ignored_variables, former_names.columns)
         unobserved_variables = map(self.name_matcher.match_variable, unobserved)
         self.required_variables = frozenset(variables).difference(unobserved_variables, ignored_variables)
         matchers = self.name_matcher.state_matchers
+        for name, renames in former_names.states.items():
+            variable = network.variable_indices[name]
+            matchers[variable] = RenamedStateMatcher(matchers[variable], renames)
         self.keyed_variables = frozenset(v for v in self.required_variables if matchers[v].settings.missing is None)
         # A variable is removed from these two when its warning is logged.
         self._spell_checked_variables = self.required_variables - self.keyed_variables
@@ -156,6 +162,13 @@ class EventEncoder:
         variables = range(self.network.variable_count)
         ordered_keys = [keys[columns[variable]] if variable in columns else ABSENT for variable in variables]
         return ordered_keys, self.required_variables.difference(columns)
+
+
+def create_encoder(
+    network: Network, options: ReadOptions, target: int | None = None, kept_names: Iterable[str] = ()
+) -> EventEncoder:
+    unobserved = *options.unobserved, *options.optional_variables
+    return EventEncoder(network, unobserved, target, kept_names, options.former_names)
 
 
 def _cache_matches(matcher: StateMatcher, cache_size: int) -> Callable[[object], int]:

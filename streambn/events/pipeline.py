@@ -1,7 +1,7 @@
 """Sources to counts, for `site`, `fit` and `Estimator`."""
 
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import cast
@@ -11,7 +11,7 @@ import numpy as np
 from streambn.errors import StreambnError
 from streambn.events.batches import BatchCounter, CountedBatch, EncodedRows, group_rows
 from streambn.events.context import EventContext
-from streambn.events.encoder import EventEncoder
+from streambn.events.encoder import EventEncoder, create_encoder
 from streambn.networks.network import Network
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.scheduling import read_sources
@@ -31,15 +31,17 @@ def count_sources(
     stop: threading.Event | None = None,
     claim_partitions: ClaimPartitions | None = None,
     counter: BatchCounter | None = None,
+    get_counter: Callable[[], tuple[BatchCounter, ReadOptions]] | None = None,
 ) -> Iterator[CountedBatch]:
     """Yield the counts of files, directories, pipes and topics, until they end or `stop` is set.
 
     An invalid row is reported in its batch. A problem with a whole source raises `SourceError`, after the batches that
     precede it. `positions` is the table of what has been counted before, with each batch's changes applied to it. If it
     is None, every source is read from its start. `claim_partitions` is called before a partition's first read.
+    `get_counter` is polled between batches, for the counter and the options that a migration has brought.
     """
-    context = EventContext(EventEncoder(network, options.unobserved), options)
-    counter = counter or BatchCounter(network)
+    context = EventContext(create_encoder(network, options), options)
+    current_counter = counter or BatchCounter(network)
     classified_sources = validate_sources(sources, options)
     table = None if positions is None else PositionTable(positions)
     offsets = OffsetTable(positions or {}, claim_partitions)
@@ -50,13 +52,20 @@ def count_sources(
         changed_positions = offsets.drain_changes() | (table.drain_changes() if table else {})
         if group or changed_positions or (table and len(table.held_paths) != held_file_count):
             held_file_count = len(table.held_paths) if table else 0
-            batch = count_rows(context.encoder, counter, group, changed_positions)
+            batch = count_rows(context.encoder, current_counter, group, changed_positions)
             yield replace(batch, held_file_count=held_file_count)
 
     try:
         with closing(read_sources(context, classified_sources, table, offsets, stop or threading.Event())) as chunks:
             for group in group_rows(chunks, network, is_live=options.follow or bool(classified_sources.pipes)):
                 yield from count_group(group)
+                if (
+                    get_counter
+                    and (latest := get_counter())[0] is not current_counter
+                    and context.is_encoder_replaceable
+                ):
+                    current_counter = latest[0]
+                    context.replace_encoder(create_encoder(current_counter.network, latest[1]))
     except StreambnError:
         yield from count_group([])
         raise

@@ -87,6 +87,8 @@ class Hello(Struct, tag=0, frozen=True, array_like=True):
     replace: bool
     # What the site has read or is about to read.
     claims: Annotated[frozenset[Claim], Meta(max_length=MAX_CLAIMS)] = frozenset()
+    # Identifies the migrations that led to the site's network, if any.
+    version_id: Location | None = None
 
 
 class Welcome(Struct, tag=1, frozen=True, array_like=True):
@@ -103,6 +105,9 @@ class Welcome(Struct, tag=1, frozen=True, array_like=True):
     # With a half-life, the identity of the coordinator's clock, and its reading in ticks when the epoch began.
     clock_id: float = 0.0
     position: Annotated[float, Meta(ge=0, le=2.0**62)] = 0.0
+    # The migrations from the site's network, or from `network`, and the id of the version that they end with.
+    migrations: tuple[bytes, ...] = ()
+    version_id: Location | None = None
 
 
 class Outcome(IntEnum):
@@ -129,6 +134,8 @@ class Report(Struct, tag=2, frozen=True, array_like=True):
     weights: bytes | None = None
     # For each variable, the growth of its imputed total since it was last reported in this epoch.
     imputed_increments: Column | None = None
+    # The variables that a migration added, and whose family the site has not observed.
+    unobserved_variables: Column | None = None
 
     @property
     def is_final(self) -> bool:

@@ -8,6 +8,7 @@ from streambn.answers import Window
 from streambn.errors import (
     LimitError,
     NameMatchError,
+    ParameterError,
     ProtocolError,
     QueryError,
     ResponseTimeoutError,
@@ -19,6 +20,7 @@ from streambn.protocol.selections import ReadTimeout, Selection
 
 # Unanswered requests on one connection.
 MAX_PENDING_REQUESTS = 32
+MAX_RENAMES = 2**16
 
 # The length is capped because matching a name copies and normalises it on the event loop.
 Token: TypeAlias = Annotated[str, Meta(max_length=4096)]
@@ -99,9 +101,33 @@ class RemoveCall(_Call, tag="remove", frozen=True):
     name: Name
 
 
+class MigrateCall(_Call, tag="migrate", frozen=True):
+    """Without `base_version`, only the plan is returned. With it, that must be the coordinator's version."""
+
+    network: bytes
+    cpds: bytes | None
+    renames: Annotated[list[Token], Meta(max_length=MAX_RENAMES)]
+    base_version: Annotated[int, Meta(ge=0)] | None = None
+    may_discard: bool = False
+
+
+class MigrationsCall(_Call, tag="migrations", frozen=True):
+    pass
+
+
 QueryCall: TypeAlias = ProbabilityCall | PosteriorCall | MarginalsCall | MostProbableCall
 Call: TypeAlias = (
-    QueryCall | ModelCall | CountsCall | CompareCall | HistoryCall | RecordCall | StatusCall | RetireCall | RemoveCall
+    QueryCall
+    | ModelCall
+    | CountsCall
+    | CompareCall
+    | HistoryCall
+    | RecordCall
+    | StatusCall
+    | RetireCall
+    | RemoveCall
+    | MigrateCall
+    | MigrationsCall
 )
 
 
@@ -133,7 +159,15 @@ class SerializedCounts(Struct, frozen=True):
     stale_sites: list[str]
 
 
+class SerializedMigrations(Struct, frozen=True):
+    """The first version of the network, and the results of `serialize_migration`."""
+
+    network: bytes
+    migrations: tuple[bytes, ...]
+
+
 _ERROR_CLASSES: dict[str, type[StreambnError]] = {
+    "invalid_parameter": ParameterError,
     "unknown_name": NameMatchError,
     "invalid_query": QueryError,
     "limit_exceeded": LimitError,

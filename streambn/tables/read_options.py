@@ -1,13 +1,24 @@
 """Options shared by every command and class that reads events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from streambn.errors import ParameterError
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet")
 DUPLICATES = ("count", "skip")
 INCOMPLETE = ("em", "skip")
+
+
+class FormerNames(NamedTuple):
+    """By variable: the columns that it was read from before a migration, and the current name of each renamed state."""
+
+    columns: dict[str, list[str]]
+    states: dict[str, dict[str, str]]
+
+
+NO_FORMER_NAMES = FormerNames({}, {})
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,8 @@ class ReadOptions:
         duplicates: For a file that repeats a counted one, "count" all of it or "skip" the shared bytes. By default it
             is held.
         incomplete: For a family with a missing value, add its expected counts ("em") or "skip" it.
+        optional_variables: Further variables that a source may lack, because a migration added their columns.
+        former_names: The names that a source may still use after a migration.
     """
 
     format: str | None = None
@@ -32,6 +45,8 @@ class ReadOptions:
     rotated: bool = False
     duplicates: str | None = None
     incomplete: str = "em"
+    optional_variables: tuple[str, ...] = ()
+    former_names: FormerNames = field(default=NO_FORMER_NAMES, hash=False)
 
     def __post_init__(self) -> None:
         if self.duplicates not in (None, *DUPLICATES):

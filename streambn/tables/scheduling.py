@@ -47,7 +47,7 @@ def read_sources(
     stop: threading.Event,
     skips_copies: bool = False,
 ) -> Generator[Rows | None, None, None]:
-    """Yield the rows of `sources` in line order, and None before waiting for input.
+    """Yield the rows of `sources` in line order, and None before and after waiting for input.
 
     Whenever this yields or ends, `table` and `offsets` cover exactly the rows yielded so far. Copies of files are
     recognised if there is a `table`, or if `skips_copies` is set.
@@ -150,6 +150,7 @@ def _read_in_turns(
                 if is_idle and all(f.is_idle for f in followers) and (followers or readers or topic_readers):
                     yield None
                     wait_for_pipes(readers, POLL_SECONDS)
+                    yield None  # The caller may now change `context` for the rows that arrived during the wait.
         for reader in readers.values():
             yield from reader.abandon_source()
 

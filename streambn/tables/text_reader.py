@@ -35,6 +35,8 @@ class ReadContext(ABC):
         self.options = options
         # The files of a run that does not follow them.
         self.file_names: Sequence[str] = ()
+        # This grows when the conversion changes. A reader must then create its parser again before the next rows.
+        self.version = 0
 
     @abstractmethod
     def create_header_finder(self, source: str, text_format: str | None) -> HeaderFinder: ...
@@ -76,6 +78,7 @@ class TextReader:
         self.is_idle = False
         self.warns_if_empty = True
         self._context = context
+        self._context_version = context.version
         self._text = TextSource(source, context.options.encoding)
         self._name = name
         self._format = text_format
@@ -207,11 +210,13 @@ class TextReader:
     def _parse_lines(self, lines: bytes, is_final: bool, is_terminated: bool = True) -> Iterator[Rows]:
         """Parse whole lines. Unless `is_terminated`, the last line break is not the source's own."""
         lines, self._pending_lines = self._pending_lines + lines, b""
+        self._renew_parser()
         if self.parser is None:
             lines = self._read_header(lines, is_final, is_terminated)
         if self._start and lines:
             lines = yield from self._skip_counted_lines(lines, self._start, is_terminated)
         while self.parser and lines:
+            self._renew_parser()
             # In a followed source, the parser rejects an undecodable line. Otherwise the read ends before it.
             offset = -1 if self._context.options.follow else lines.find(UNDECODABLE_BYTE)
             chunk = lines if offset < 0 else lines[: lines.rfind(b"\n", 0, offset) + 1]
@@ -227,6 +232,18 @@ class TextReader:
             if self._cursor:
                 self._cursor.ends_in_event = ends_inside_line and self._is_last_record_event(parsed.rows)
             yield parsed.rows
+
+    def _renew_parser(self) -> None:
+        context = self._context
+        if self._context_version == context.version:
+            return
+        self._context_version = context.version
+        if isinstance(self.parser, CsvParser):
+            self.parser = context.create_csv_parser(self._name, self.parser.header)
+        elif self.parser:
+            self.parser, self._checks_keys = context.create_json_parser(self._name), False
+        else:
+            self._header_finder, self._searched_size = context.create_header_finder(self._name, self._format), 0
 
     @staticmethod
     def _is_last_record_event(rows: Rows) -> bool:

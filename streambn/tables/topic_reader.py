@@ -39,6 +39,8 @@ class TopicReader:
 
     def __init__(self, context: ReadContext, topic: Topic, offsets: OffsetTable) -> None:
         self.is_idle = False
+        self._context = context
+        self._context_version = context.version
         self._options = context.options
         self._topic = topic
         self._offsets = offsets
@@ -185,6 +187,11 @@ class TopicReader:
                     reasons[index] = f"The message is not {self._options.encoding} text. See `encoding=`."
             # The parser rejects this text, so the row keeps its position among the others.
             lines.append(ascii(record[:_SHOWN_RECORD_SIZE]).encode())
+        if self._context_version != self._context.version:
+            self._parser, self._context_version = (
+                self._context.create_json_parser(str(self._topic)),
+                self._context.version,
+            )
         rows = self._parser.parse_chunk(b"\n".join([*lines, b""]), 0, is_final=True).rows
         rows.lines[:] = np.array(offsets, dtype=np.int64)[rows.lines]
         for row in rows.rejected_rows:

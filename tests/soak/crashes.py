@@ -1,6 +1,6 @@
 """Kills sites and their coordinator at random while files grow, then compares the result with `streambn fit`.
 
-python -m tests.soak.crashes [--kills 100] [--seed 0] [--namespaces]
+python -m tests.soak.crashes [--kills 100] [--seed 0] [--namespaces] [--migrations]
 """
 
 import argparse
@@ -10,8 +10,12 @@ import random
 import signal
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from streambn import Network, load_network
+from streambn.blocking import Client
+from streambn.networks.formats.files import write_network_file
 from streambn.protocol.keys import create_key
 from tests.processes import TIMEOUT, Workspace, wait_until
 from tests.soak.growing_file import GrowingFile
@@ -24,9 +28,34 @@ _KILLS_PER_PARTITION = 20
 _PARTITION_SECONDS = 25
 
 
-def run_crashes(workspace, kill_count, seed, hosts=None):
-    """Return the number of events, after asserting that each was counted exactly once."""
+def _draw_successor(network, rng):
+    def shuffle_names(names):
+        return rng.sample(list(names), len(names))
+
+    parents = {name: shuffle_names(names) for name, names in network.parents.items()}
+    if children := [name for name in parents if parents[name]]:
+        parents[rng.choice(children)].pop()
+    return Network({name: shuffle_names(network.states[name]) for name in shuffle_names(network.variables)}, parents)
+
+
+def _start_migration(workspace, network):
+    """Return a future once the coordinator responds. The client repeats its request when the coordinator restarts."""
+    client = Client(workspace.endpoint.replace("ipc://", f"ipc://{workspace.directory}/"), timeout=TIMEOUT)
+    client.get_status()
+    executor = ThreadPoolExecutor(1)
+    future = executor.submit(client.migrate_network, network)
+    executor.submit(client.close)
+    executor.shutdown(wait=False)
+    return future
+
+
+def run_crashes(workspace, kill_count, seed, hosts=None, has_migrations=False):
+    """Return the number of events, after asserting that each was counted exactly once.
+
+    With `has_migrations`, every second kill is aimed at a migration that reorders the network and removes an arc.
+    """
     rng = random.Random(seed)
+    network = load_network("alarm")
 
     def get_prefix(name):
         return hosts.get_prefix(name) if hosts else ()
@@ -60,10 +89,16 @@ def run_crashes(workspace, kill_count, seed, hosts=None):
             assert get_sites()[name]["state"] == "stale"
             hosts.set_partition(name, is_partitioned=False)
         time.sleep(rng.uniform(0.1, 1.5))
-        name = rng.choice(list(processes))
+        name, migration = rng.choice(list(processes)), None
+        if has_migrations and kill_index % 2 == 0:
+            network, name = _draw_successor(network, rng), rng.choice([HUB, name])
+            migration = _start_migration(workspace, network)
+            time.sleep(rng.uniform(0, rng.choice([0.01, 0.05, 0.5])))
         processes[name].kill()
         assert processes[name].wait() == -signal.SIGKILL, processes[name].log_path.read_text()
         processes[name] = start_process(name)
+        if migration:
+            assert migration.result().is_applied
 
     for file in files.values():
         file.stop_writing()
@@ -79,7 +114,8 @@ def run_crashes(workspace, kill_count, seed, hosts=None):
     processes[HUB].wait()
     workspace.start_coordinator("alarm", "--prior", 1, bind=bind, prefix=get_prefix(HUB))
     workspace.run("export", "--output", "live.bif", prefix=get_prefix(HUB))
-    workspace.run("fit", "alarm", *(file.path for file in files.values()), "--prior", 1, "--output", "fitted.bif")
+    write_network_file(workspace.directory / "last.toml", network, None)
+    workspace.run("fit", "last.toml", *(file.path for file in files.values()), "--prior", 1, "--output", "fitted.bif")
     assert (workspace.directory / "live.bif").read_text() == (workspace.directory / "fitted.bif").read_text()
     return sum(expected_counts.values())
 
@@ -88,12 +124,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--namespaces", action="store_true", help="add keys, packet loss and partitions")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--namespaces", action="store_true", help="add keys, packet loss and partitions")
+    modes.add_argument("--migrations", action="store_true", help="kill processes during migrations")
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as directory,
         NamespaceHosts([HUB, *SITE_NAMES]) if arguments.namespaces else contextlib.nullcontext() as namespace_hosts,
         Workspace(Path(directory)) as main_workspace,
     ):
-        event_count = run_crashes(main_workspace, arguments.kills, arguments.seed, namespace_hosts)
+        event_count = run_crashes(
+            main_workspace, arguments.kills, arguments.seed, namespace_hosts, arguments.migrations
+        )
     print(f"After {arguments.kills} kills, the counts of {event_count:,} events equal those of fit.")

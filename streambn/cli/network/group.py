@@ -9,6 +9,7 @@ from streambn.cli.common.options import add_json_option
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
 from streambn.cli.network.diff import run_diff
 from streambn.cli.network.learn import run_learn
+from streambn.cli.network.migrate import run_migrate
 from streambn.errors import NetworkError
 from streambn.model import read_network_source
 from streambn.networks.cpds import get_cpd_rows
@@ -28,6 +29,7 @@ def run_network() -> None:
 
 run_network.add_command(run_diff)
 run_network.add_command(run_learn)
+run_network.add_command(run_migrate)
 
 
 @run_network.command("show")
