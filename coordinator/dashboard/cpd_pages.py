@@ -7,7 +7,7 @@ import numpy as np
 from streambn.networks.network import FloatArray, Network
 
 _MAX_PAGE_ROWS = 12
-_MAX_PAGE_CELLS = 2_000
+_MAX_PAGE_CELLS = 120
 
 
 def describe_cpd_page(

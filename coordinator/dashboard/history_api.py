@@ -9,6 +9,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from streambn.answers import HistoryRecord
 from streambn.coordinator.dashboard.middleware import create_json_response
 from streambn.coordinator.dashboard.parameters import get_client_route, read_parameters
 from streambn.coordinator.history.divergences import (
@@ -35,8 +36,11 @@ class LatestChanges(Struct, frozen=True):
     sites: list[SiteChanges]
 
 
-class _ChangeParameters(Struct, forbid_unknown_fields=True):
+class _IntervalParameters(Struct, forbid_unknown_fields=True):
     until: Token | None = None
+
+
+class _ChangeParameters(_IntervalParameters):
     limit: Annotated[int, Meta(ge=1, le=MAX_INTERVAL_COUNT)] = MAX_INTERVAL_COUNT
 
 
@@ -58,9 +62,7 @@ class HistoryApi:
     async def get_changes(self, request: web.Request) -> web.Response:
         """List the latest intervals up to `until`, oldest first."""
         parameters = await read_parameters(request, _ChangeParameters)
-        network, version, records = self._store.network, self._store.version, self._store.records
-        if last := self._history.find_record("until", parse_time("until", parameters.until)):
-            records = [record for record in records if record.time <= last.time]
+        network, version, records = self._store.network, self._store.version, self._list_records(parameters.until)
         limit = min(parameters.limit, max(1, _MAX_COMPARED_CELLS // network.cell_count))
         compare_interval = partial(self._calculator.compare_interval, version=version)
         changes = itertools.starmap(compare_interval, itertools.pairwise(records[-limit - 1 :]))
@@ -68,7 +70,12 @@ class HistoryApi:
         return create_json_response({"variables": network.variables, "intervals": intervals})
 
     async def get_latest_changes(self, request: web.Request) -> web.Response:
-        return create_json_response(await self.load_latest_changes(timeout=None))
+        """Test the variables and sites in the latest interval up to `until`."""
+        records = self._list_records((await read_parameters(request, _IntervalParameters)).until)[-2:]
+        if records == self._store.records[-2:]:
+            return create_json_response(await self.load_latest_changes(timeout=None))
+        compare_records = partial(self._compare_records, records, self._store.version)
+        return create_json_response(await self._executor.submit_job(get_client_route(request), compare_records))
 
     async def load_latest_changes(self, timeout: float | None = _SCRAPE_TIMEOUT) -> LatestChanges:
         """Return the latest interval's tests, or the previous result if they fail or take longer than `timeout`."""
@@ -76,11 +83,7 @@ class HistoryApi:
         key = [record.time for record in records], version
 
         def update_changes() -> None:
-            interval, sites = None, []
-            if len(records) == 2:
-                interval = self._calculator.compare_interval(records[0], records[1], version)
-                sites = self._calculator.compare_sites(records[0], records[1], version)
-            self._latest_changes, self._latest_key = LatestChanges(self._store.network.variables, interval, sites), key
+            self._latest_changes, self._latest_key = self._compare_records(records, version), key
 
         if key != self._latest_key and (self._update is None or self._update.done()):
             self._update = self._executor.submit_job(None, update_changes)
@@ -89,3 +92,14 @@ class HistoryApi:
         if self._update:
             await asyncio.wait([self._update], timeout=timeout)
         return self._latest_changes
+
+    def _list_records(self, until: str | None) -> list[HistoryRecord]:
+        last = self._history.find_record("until", parse_time("until", until))
+        return [record for record in self._store.records if last is None or record.time <= last.time]
+
+    def _compare_records(self, records: list[HistoryRecord], version: int) -> LatestChanges:
+        interval, sites = None, []
+        if len(records) == 2:
+            interval = self._calculator.compare_interval(records[0], records[1], version)
+            sites = self._calculator.compare_sites(records[0], records[1], version)
+        return LatestChanges(self._store.network.variables, interval, sites)

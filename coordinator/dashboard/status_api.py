@@ -66,27 +66,34 @@ class StatusApi:
     async def get_overview(self, request: web.Request) -> web.Response:
         parameters = await read_parameters(request, _OverviewParameters)
         status = self._status.get_value()
+        store = self._machine.history.store
         totals = {name: value for name, value in asdict(status).items() if name not in ("sites", "variables")}
         return create_json_response(
             {
                 **totals,
                 "fingerprint": self._machine.registry.network.fingerprint,
                 "site_counts": metrics.count_site_states(status),
-                "history": list(self._history.samples[parameters.period]),
+                "history": self._history.list_samples(parameters.period),
+                # This changes whenever a history record is added, is deleted or loses a site.
+                "record_version": [store.version, len(store.records), store.records[-1:]],
             }
         )
 
     async def get_site_page(self, request: web.Request) -> web.Response:
-        """List the sites whose name or state contains `search`, stale ones first."""
+        """List the sites whose name contains `search` or whose state equals it, stale ones first."""
         parameters = await read_parameters(request, _SiteParameters)
         search = parameters.search.strip().casefold()
         sites = self._status.get_value().sites
         if search:
-            sites = [site for site in sites if search in site.name.casefold() or search in site.state]
+            sites = [site for site in sites if search in site.name.casefold() or search == site.state]
         sites = sorted(sites, key=lambda site: _STATE_RANKS[site.state])
         page = min(parameters.page, max(len(sites) - 1, 0) // _SITE_PAGE_SIZE)
         rows = [
-            asdict(site) | {"history": list(self._history.site_event_counts.get(site.name, ()))}
+            {
+                **asdict(site),
+                "history": list(self._history.site_event_counts.get(site.name, ())),
+                "event_rate": self._history.compute_site_rate(site.name),
+            }
             for site in sites[page * _SITE_PAGE_SIZE : (page + 1) * _SITE_PAGE_SIZE]
         ]
         return create_json_response({"page": page, "page_size": _SITE_PAGE_SIZE, "row_count": len(sites), "rows": rows})

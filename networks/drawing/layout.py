@@ -5,6 +5,7 @@ waypoints, order each layer to reduce crossings, and assign coordinates. The arc
 waypoints, which keeps large networks compact. The result depends only on the network.
 """
 
+import re
 import unicodedata
 from bisect import bisect_right, insort
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from streambn.networks.network import Network
 FONT_SIZE = 12
 _CHARACTER_WIDTH = 0.61 * FONT_SIZE
 _MAX_LABEL_LENGTH = 60
+# Controls, line separators, bidirectional overrides and isolates, and what XML does not allow.
+_ESCAPED_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _BOX_HEIGHT = 22
 _BOX_PADDING = 8
 _BOX_PITCH = 32
@@ -98,8 +101,13 @@ def compute_layout(network: Network) -> Layout:
     return Layout(lefts[-1] - gaps[-1] + _MARGIN, max(centres) + _BOX_HEIGHT // 2 + _MARGIN, boxes, tuple(arcs))
 
 
+def escape_name(name: str) -> str:
+    """Return `name` as it is drawn. Spaces and joiners of any script stay as they are."""
+    return repr(name) if _ESCAPED_CHARACTERS.search(name) else name
+
+
 def _create_label(name: str) -> str:
-    label = name if name.isprintable() else repr(name)
+    label = escape_name(name)
     return label if len(label) <= _MAX_LABEL_LENGTH else label[: _MAX_LABEL_LENGTH - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 

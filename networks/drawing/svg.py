@@ -1,13 +1,15 @@
 """A network's graph as a self-contained SVG image."""
 
 import html
+import unicodedata
+from collections.abc import Iterable
 from itertools import pairwise
 
-from streambn.errors import format_names
-from streambn.networks.drawing.layout import FONT_SIZE, Arc, Box, compute_layout
+from streambn.networks.drawing.layout import FONT_SIZE, Arc, Box, compute_layout, escape_name
 from streambn.networks.network import Network
 
 _ARROW_LENGTH = 8
+_MAX_LISTED_STATES = 12
 _ARC_COLOUR = "#64748b"
 _STYLE = (
     f".arc{{fill:none;stroke:{_ARC_COLOUR};marker-end:url(#arrow)}}"
@@ -31,10 +33,13 @@ def draw_svg(network: Network, selected_variable: int | None = None) -> str:
         '<rect width="100%" height="100%" fill="#fff"/>',
     ]
     for arc in layout.arcs:
-        title = html.escape(f"{layout.boxes[arc.parent].label} \N{RIGHTWARDS ARROW} {layout.boxes[arc.child].label}")
+        title = html.escape(_join_names([layout.boxes[arc.parent].label, layout.boxes[arc.child].label], " → "))
         lines.append(f'<path class="arc" d="{format_path(arc)}"><title>{title}</title></path>')
     for variable, (name, box) in enumerate(zip(network.variables, layout.boxes, strict=True)):
-        title = f"{name if name.isprintable() else repr(name)}: {format_names(network.states[name])}"
+        states = network.states[name]
+        title = f"{_join_names([name], '')}: {_join_names(states[:_MAX_LISTED_STATES], ', ')}"
+        if len(states) > _MAX_LISTED_STATES:
+            title += f" and {len(states) - _MAX_LISTED_STATES} more"
         lines.append(_format_box(box, title, variable == selected_variable))
     return "\n".join([*lines, "</svg>", ""])
 
@@ -47,6 +52,16 @@ def format_path(arc: Arc) -> str:
         middle_x = (start_x + x) // 2
         commands.append(f"H{x}" if y == start_y else f"C{middle_x} {start_y} {middle_x} {y} {x} {y}")
     return "".join(commands)
+
+
+def _join_names(names: Iterable[str], separator: str) -> str:
+    """Isolate right-to-left names, which would otherwise reorder the text around them."""
+    return separator.join(
+        f"\N{FIRST STRONG ISOLATE}{name}\N{POP DIRECTIONAL ISOLATE}"
+        if {"R", "AL", "AN"}.intersection(map(unicodedata.bidirectional, name))
+        else name
+        for name in map(escape_name, names)
+    )
 
 
 def _format_box(box: Box, title: str, is_selected: bool) -> str:

@@ -53,6 +53,14 @@ def test_long_arcs_are_direct_beyond_waypoint_limit(monkeypatch):
     assert sum(len(arc.points) > 2 for arc in layout.arcs) == 1
 
 
+def test_svg_keeps_spaces_and_joiners_and_isolates_right_to_left_names():
+    names = ["a\u200cb", "a\u3000b", "a\xa0b", "שם"]
+    root = ElementTree.fromstring(draw_svg(Network(dict.fromkeys(names, names[2:]), edges=[("שם", names[0])])))
+    assert [text.text for text in root.iterfind(".//{*}text")] == names
+    titles = [title.text for title in root.iterfind(".//{*}title")]
+    assert titles[:2] == ["\u2068שם\u2069 → a\u200cb", "a\u200cb: a\xa0b, \u2068שם\u2069"]
+
+
 def test_svg_holds_any_name_as_text():
     names = ["<script>&", "a\0b", "降雨", "x" * 100]
     root = ElementTree.fromstring(draw_svg(Network(dict.fromkeys(names, names), edges=pairwise(names)), 2))

@@ -2,6 +2,7 @@
 
 const TOKEN_KEY = "streambn-token";
 const POLL_TIMEOUT_MS = 8000;
+const BAD_REQUEST_STATUS = 400;
 export const COMPUTATION_TIMEOUT_MS = 300000;
 
 /** `status` is the HTTP status, or null if no response arrived. */
@@ -9,6 +10,8 @@ export class RequestError extends Error {
   constructor(message, status = null) {
     super(message);
     this.status = status;
+    // Whether the same request may succeed later.
+    this.isTransient = status !== BAD_REQUEST_STATUS;
   }
 }
 
@@ -20,7 +23,7 @@ export function setToken(token) {
   sessionStorage.setItem(TOKEN_KEY, token);
 }
 
-/** GET `path` with the query string `parameters`, or POST `body` to it. */
+/** GET `path` with the query string `parameters`, less the undefined ones, or POST `body` to it. */
 export async function fetchJson(path, { parameters = {}, body, timeout = POLL_TIMEOUT_MS } = {}) {
   const headers = getToken() ? { Authorization: `Bearer ${getToken()}` } : {};
   const options = { headers, signal: AbortSignal.timeout(timeout) };
@@ -28,9 +31,10 @@ export async function fetchJson(path, { parameters = {}, body, timeout = POLL_TI
     Object.assign(options, { method: "POST", body: JSON.stringify(body) });
     headers["Content-Type"] = "application/json";
   }
+  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value !== undefined));
   let response, text;
   try {
-    response = await fetch(`api/${path}?${new URLSearchParams(parameters)}`, options);
+    response = await fetch(`api/${path}?${query}`, options);
     text = await response.text();
   } catch {
     throw new RequestError("The coordinator is unreachable.");
@@ -40,10 +44,10 @@ export async function fetchJson(path, { parameters = {}, body, timeout = POLL_TI
   throw new RequestError(isJson ? JSON.parse(text).message : `HTTP status ${response.status}.`, response.status);
 }
 
-/** Return a `fetchJson` that resolves to null once a later call has superseded the request. */
+/** Return a `fetchJson` that resolves to null once a later call, or its method `cancel`, has superseded the request. */
 export function createLatestFetcher() {
   let latestNumber = 0;
-  return async (path, options) => {
+  const fetchLatest = async (path, options) => {
     const number = ++latestNumber;
     try {
       const result = await fetchJson(path, options);
@@ -53,6 +57,7 @@ export function createLatestFetcher() {
       return null;
     }
   };
+  return Object.assign(fetchLatest, { cancel: () => void latestNumber++ });
 }
 
 /** Discard a failed request of a polled panel. The next poll repeats it, and reports an outage. */

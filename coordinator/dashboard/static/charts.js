@@ -1,6 +1,6 @@
 // Charts of the rate at which totals grow.
 
-import { createSvgElement } from "./dom.js";
+import { createSvgElement, updateChildren } from "./dom.js";
 import { formatDuration } from "./format.js";
 
 const MARGIN = { left: 64, right: 2, top: 8, bottom: 18 };
@@ -52,7 +52,7 @@ export function drawChart(container, title, times, series, formatRate) {
   }
   plot.append(...rates.map((points, index) => createSeries(points, index, width, height, span, maxRate)));
   const latestRates = rates.map((points) => formatRate(points.at(-1)?.[1] ?? 0)).join(" and ");
-  container.replaceChildren(createSvgElement("svg", { role: "img", "aria-label": `${title} over time, now ${latestRates}` }, plot));
+  updateChildren(container, createSvgElement("svg", { role: "img", "aria-label": `${title} over time, now ${latestRates}` }, plot));
 }
 
 export function createSparkline(rates) {

@@ -5,6 +5,8 @@ import { getElement, updateChildren } from "./dom.js";
 
 const POLL_INTERVAL_MS = 1000;
 const UNAUTHORIZED_STATUS = 401;
+// A longer header gets status 400, which does not lead back to the sign-in form.
+const TOKEN_PATTERN = /^[!-~]{1,1024}$/;
 
 const main = document.querySelector("main");
 
@@ -43,9 +45,13 @@ async function requestToken() {
   main.hidden = true;
   getElement("login-error").textContent = getToken() ? "The coordinator refused this token." : "";
   getElement("token").focus();
-  await waitForEvent(getElement("login"), "submit");
-  setToken(getElement("token").value.trim());
-  getElement("login").reset();
+  for (;;) {
+    await waitForEvent(getElement("login"), "submit");
+    const token = getElement("token").value.trim();
+    getElement("login").reset();
+    if (TOKEN_PATTERN.test(token)) return setToken(token);
+    getElement("login-error").textContent = "A token has at most 1,024 ASCII characters, and no spaces.";
+  }
 }
 
 function waitForEvent(target, type) {

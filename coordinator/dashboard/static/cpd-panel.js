@@ -2,30 +2,38 @@
 
 import { createLatestFetcher, ignoreRequestError } from "./api.js";
 import { createElement, getElement, setOptions, updateChildren } from "./dom.js";
-import { formatProbability, formatShort } from "./format.js";
+import { formatProbability, formatShort, formatWindow } from "./format.js";
+import { createName, sortNames } from "./names.js";
 import { Pager } from "./pager.js";
+import { Table } from "./tables.js";
+import { bindControl, setUrlParameter } from "./url-state.js";
 
 export class CpdPanel {
+  // Whether the latest request is still to be answered or repeated.
+  isOutdated = false;
   #fetchLatest = createLatestFetcher();
   #select = getElement("cpd-variable");
   #pager = new Pager(getElement("cpd-pager"), () => this.refreshRows().catch(ignoreRequestError));
+  #table = new Table(getElement("cpd-table"));
   #filters = [];
   #variables;
+  #getWindow;
 
-  constructor(variables, handleSelection) {
-    this.#variables = variables;
-    setOptions(this.#select, variables.keys());
-    this.#select.addEventListener("change", () => handleSelection(this.#select.value));
+  constructor(variables, { getWindow, selectVariable }) {
+    [this.#variables, this.#getWindow] = [variables, getWindow];
+    setOptions(this.#select, sortNames(variables.keys()));
+    this.#select.addEventListener("change", () => selectVariable(this.#select.value));
     getElement("cpd-head").addEventListener("change", () => this.#showFirstPage());
   }
 
   selectVariable(name) {
     const { parents, states } = this.#variables.get(name);
     this.#select.value = name;
-    this.#filters = parents.map((parent) => [
-      parent,
-      setOptions(createElement("select", { "aria-label": `State of ${parent}` }), this.#variables.get(parent).states, "Any"),
-    ]);
+    for (const [parent] of this.#filters) setUrlParameter(`parent.${parent}`, "");
+    this.#filters = parents.map((parent) => {
+      const select = setOptions(createElement("select", { "aria-label": `State of ${parent}` }), this.#variables.get(parent).states, "Any");
+      return [parent, bindControl(select, `parent.${parent}`)];
+    });
     const headers = [
       ...this.#filters.map((filter) => createElement("th", {}, filter)),
       ...states.map((state) => createElement("th", { class: "number" }, state)),
@@ -33,15 +41,26 @@ export class CpdPanel {
     ];
     getElement("cpd-head").replaceChildren(createElement("tr", {}, headers));
     getElement("cpd-rows").replaceChildren();
+    this.#table.resetLayout();
     this.#showFirstPage();
   }
 
   async refreshRows() {
     const given = Object.fromEntries(this.#filters.map(([parent, select]) => [parent, select.value]).filter(([, state]) => state));
-    const page = await this.#fetchLatest("cpd", { body: { variable: this.#select.value, given, page: this.#pager.page } });
-    if (!page) return;
-    updateChildren(getElement("cpd-rows"), page.rows.map(createRow));
-    this.#pager.showPage(page);
+    const body = { variable: this.#select.value, given, page: this.#pager.page, ...this.#getWindow() };
+    this.isOutdated = true;
+    try {
+      const page = await this.#fetchLatest("cpd", { body });
+      if (!page) return;
+      this.#table.showRows(page.rows.map(createRow));
+      this.#pager.showPage(page);
+      updateChildren(getElement("cpd-window"), page.window ? `From the events ${formatWindow(page.window)}.` : "");
+    } catch (error) {
+      if (error.isTransient !== false) throw error;
+      this.#table.showRows([], error.message);
+      updateChildren(getElement("cpd-window"));
+    }
+    this.isOutdated = false;
   }
 
   #showFirstPage() {
@@ -58,7 +77,7 @@ function createRow({ given, probabilities, count }) {
   return createElement(
     "tr",
     {},
-    given.map((state) => createElement("th", { scope: "row" }, state)),
+    given.map((state) => createElement("th", { scope: "row" }, createName(state))),
     probabilities.map(createCell),
     createElement("td", { class: "number muted" }, count ? formatShort(count) : "no data"),
   );

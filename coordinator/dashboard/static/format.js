@@ -1,6 +1,8 @@
-// Numbers and names as text.
+// Numbers and times as text.
 
-const MAX_LISTED_NAMES = 12;
+// A probability this close to 1 differs from it by rounding error.
+const MIN_COMPLEMENT = 1e-14;
+const timeFormat = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
 const integerFormat = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const shortFormat = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
@@ -19,10 +21,25 @@ export function formatDuration(seconds) {
   return formatInUnits(seconds, [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]]);
 }
 
-/** Format four significant digits, or three with an exponent. */
+/** Format a time in the browser's time zone, as ISO 8601 does. Text that is not a time stays as it is. */
+export function formatTime(time) {
+  const date = new Date(time);
+  return Number.isNaN(date.getTime()) ? time : timeFormat.format(date);
+}
+
+/** Format four significant digits, or three with an exponent. Near 1, two digits of the complement remain. */
 export function formatProbability(probability) {
-  if (probability === 0 || probability === 1) return String(probability);
-  return probability < 1e-3 ? probability.toExponential(2) : probability.toPrecision(4);
+  if (probability === 0 || probability > 1 - MIN_COMPLEMENT) return String(Math.round(probability));
+  if (probability < 1e-3) return probability.toExponential(2);
+  return probability.toPrecision(Math.max(4, 1 - Math.floor(Math.log10(1 - probability))));
+}
+
+export function formatDivergence(divergence) {
+  return divergence < 1e-4 ? "< 0.0001" : divergence.toPrecision(2);
+}
+
+export function formatWindow({ since, until }) {
+  return `counted ${since ? `from ${formatTime(since)} ` : ""}until ${formatTime(until)}`;
 }
 
 /** Format a probability from its logarithm, so that one below the range of a float does not show as 0. */
@@ -31,11 +48,6 @@ export function formatLogProbability(logProbability) {
   if (logProbability > -700) return formatProbability(Math.exp(logProbability));
   const exponent = Math.floor(logProbability / Math.LN10);
   return `${(10 ** (logProbability / Math.LN10 - exponent)).toFixed(2)}e${exponent}`;
-}
-
-export function formatNames(names) {
-  const listed = names.slice(0, MAX_LISTED_NAMES).join(", ");
-  return names.length > MAX_LISTED_NAMES ? `${listed} and ${formatInteger(names.length - MAX_LISTED_NAMES)} more` : listed;
 }
 
 function formatInUnits(value, units) {

@@ -25,6 +25,13 @@ export class GraphDrawing {
     this.#boxes.find((element) => element.dataset.name === name)?.focus({ preventScroll: true });
   }
 
+  markVariables(changedNames) {
+    for (const element of this.#boxes) {
+      const isChanged = element.classList.toggle("changed", changedNames.has(element.dataset.name));
+      element.ariaDescription = isChanged ? "changed" : null;
+    }
+  }
+
   highlightVariable(name) {
     const selectedIndex = this.#graph.boxes.indexOf(this.findBox(name));
     const adjacentIndices = new Set();
@@ -51,6 +58,7 @@ function createBox({ name, label, x, y, width, height }) {
     { class: "variable", role: "button", "data-name": name },
     createSvgElement("title", {}, name),
     createSvgElement("rect", { x, y, width, height, rx: 5 }),
+    createSvgElement("circle", { cx: x + width, cy: y, r: 5 }),
     createSvgElement("text", { x: x + width / 2, y: y + height / 2 }, label),
   );
 }

@@ -1,9 +1,11 @@
 // The network panel: which graph is loaded, and how the user selects a variable in it.
 
 import { COMPUTATION_TIMEOUT_MS, createLatestFetcher } from "./api.js";
-import { getElement, setOptions } from "./dom.js";
+import { getElement, setOptions, updateChildren } from "./dom.js";
 import { formatCount } from "./format.js";
 import { GraphDrawing } from "./graph-drawing.js";
+import { createName, findNames, sortNames } from "./names.js";
+import { bindControl } from "./url-state.js";
 import { Viewport } from "./viewport.js";
 
 const MAX_OVERVIEW_VARIABLES = 100;
@@ -20,17 +22,18 @@ export class GraphPanel {
   #viewport = new Viewport(this.#svg, getElement("graph-content"));
   #drawing = null;
   #selectedName = null;
+  #changedNames = new Set();
   #hasFailed = false;
 
   constructor(variables, handleSelection) {
     const isOverviewIllegible = variables.size > MAX_OVERVIEW_VARIABLES || this.#svg.clientWidth < MIN_OVERVIEW_WIDTH;
     this.#scope.value = isOverviewIllegible ? "neighbourhood" : "network";
-    this.#scope.addEventListener("change", () => this.#loadGraph());
+    bindControl(this.#scope, "graph").addEventListener("change", () => this.#loadGraph());
     getElement("zoom-in").addEventListener("click", () => this.#viewport.changeZoom(1));
     getElement("zoom-out").addEventListener("click", () => this.#viewport.changeZoom(-1));
     getElement("zoom-fit").addEventListener("click", () => this.#viewport.fitContent());
     this.#connectVariables(handleSelection);
-    this.#connectSearch([...variables.keys()], handleSelection);
+    this.#connectSearch(sortNames(variables.keys()), handleSelection);
   }
 
   selectVariable(name) {
@@ -42,6 +45,12 @@ export class GraphPanel {
       this.#drawing?.highlightVariable(name);
       this.#revealVariable(name);
     }
+  }
+
+  markVariables(changedNames) {
+    this.#changedNames = new Set(changedNames);
+    this.#drawing?.markVariables(this.#changedNames);
+    getElement("graph-legend").hidden = !changedNames.length;
   }
 
   retryFailedLoad() {
@@ -66,15 +75,19 @@ export class GraphPanel {
   #connectSearch(names, handleSelection) {
     const search = getElement("variable-search");
     setOptions(getElement("variable-names"), names);
-    search.addEventListener("change", () => {
-      const text = search.value.trim().toLowerCase();
-      if (!text) return;
-      const name =
-        names.find((name) => name === search.value) ??
-        names.find((name) => name.toLowerCase() === text) ??
-        names.find((name) => name.toLowerCase().includes(text));
-      this.#note.textContent = name ? USAGE_NOTE : `No variable matches “${search.value}”.`;
-      if (name) handleSelection(name);
+    const selectNextMatch = () => {
+      if (!search.value.trim()) return;
+      const matches = findNames(names, search.value);
+      const index = (matches.indexOf(this.#selectedName) + 1) % matches.length;
+      const position = matches.length > 1 ? `Match ${index + 1} of ${matches.length}. Enter selects the next.` : "";
+      updateChildren(getElement("search-note"), matches.length ? position : "No variable matches.");
+      if (matches.length) handleSelection(matches[index]);
+    };
+    search.addEventListener("keydown", (event) => event.key === "Enter" && selectNextMatch());
+    search.addEventListener("input", (event) => {
+      updateChildren(getElement("search-note"));
+      const isSuggestion = [undefined, "insertReplacementText"].includes(event.inputType);
+      if (isSuggestion) selectNextMatch();
     });
   }
 
@@ -100,11 +113,12 @@ export class GraphPanel {
     const hadFocus = this.#svg.contains(document.activeElement);
     this.#drawing = new GraphDrawing(getElement("graph-content"), graph);
     this.#drawing.highlightVariable(this.#selectedName);
+    this.#drawing.markVariables(this.#changedNames);
     if (hadFocus) this.#drawing.focusVariable(this.#selectedName);
     this.#svg.classList.toggle("tall", graph.height >= MIN_TALL_GRAPH_HEIGHT);
     this.#viewport.fitContent(graph);
     if (isNeighbourhood || graph.boxes.length > MAX_OVERVIEW_VARIABLES) this.#revealVariable(this.#selectedName);
     const omission = graph.omitted_count ? `, without ${formatCount(graph.omitted_count, "further variable")}` : "";
-    this.#note.textContent = (isNeighbourhood ? `The Markov blanket of ${this.#selectedName}${omission}. ` : "") + USAGE_NOTE;
+    updateChildren(this.#note, isNeighbourhood ? ["The Markov blanket of ", createName(this.#selectedName), `${omission}. `] : [], USAGE_NOTE);
   }
 }

@@ -4,11 +4,15 @@ import { createLatestFetcher, ignoreRequestError } from "./api.js";
 import { computeRates, createSparkline, smoothRates } from "./charts.js";
 import { createElement, getElement, updateChildren } from "./dom.js";
 import { formatDuration, formatInteger, formatShort } from "./format.js";
+import { createName } from "./names.js";
 import { Pager } from "./pager.js";
+import { Table } from "./tables.js";
+import { bindControl } from "./url-state.js";
 
 export class SitePanel {
   #fetchLatest = createLatestFetcher();
-  #search = getElement("site-search");
+  #search = bindControl(getElement("site-search"), "sites");
+  #table = new Table(getElement("site-table"));
   #pager = new Pager(getElement("site-pager"), () => this.refreshRows().catch(ignoreRequestError));
 
   constructor() {
@@ -28,8 +32,7 @@ export class SitePanel {
     const page = await this.#fetchLatest("sites", { parameters: { search, page: this.#pager.page } });
     if (!page) return;
     const message = search ? "No site matches the filter." : "No site has reported yet. Start one with “streambn site”.";
-    const emptyRow = createElement("tr", {}, createElement("td", { colspan: 6, class: "muted" }, message));
-    updateChildren(getElement("site-rows"), page.rows.length ? page.rows.map(createRow) : emptyRow);
+    this.#table.showRows(page.rows.map(createRow), message);
     this.#pager.showPage(page);
   }
 }
@@ -40,18 +43,17 @@ function createBadge(state, text) {
 
 function createRow(site) {
   const rates = computeRates([...site.history.keys()], site.history);
-  const meanRate = rates.reduce((sum, [, rate]) => sum + rate / rates.length, 0);
   const age = site.seconds_since_report;
   const numbers = [
     formatInteger(site.event_count),
-    [formatShort(meanRate), createSparkline(smoothRates(rates))],
+    [formatShort(site.event_rate), createSparkline(smoothRates(rates))],
     formatInteger(site.rejected_count),
     age === null ? "before restart" : `${formatDuration(Math.round(age))} ago`,
   ];
   return createElement(
     "tr",
     {},
-    createElement("th", { scope: "row" }, site.name),
+    createElement("th", { scope: "row" }, createName(site.name)),
     createElement(
       "td",
       {},

@@ -145,10 +145,11 @@ async def test_sites_are_paged_and_filtered(coordinator, session):
             pass
     async with streambn.Site(coordinator.endpoint, name="running") as site:
         await site.flush()
-        pages = [await fetch_json(session, f"/api/sites?{query}") for query in ("", "page=7", "search=ED-1")]
+        queries = ("", "page=7", "search=ED-1", "search=Open", "search=pe")
+        pages = [await fetch_json(session, f"/api/sites?{query}") for query in queries]
     names = [[row["name"] for row in page["rows"]] for page in pages]
     assert names[0] + names[1] == ["running", *(f"closed-{index:02}" for index in range(12))]
-    assert names[2] == ["closed-10", "closed-11"]
+    assert names[2:] == [["closed-10", "closed-11"], ["running"], []]
 
 
 def test_history_is_bounded_and_drops_removed_sites():
@@ -158,6 +159,24 @@ def test_history_is_bounded_and_drops_removed_sites():
     assert [len(samples) for samples in history.samples.values()] == [601, 1441]
     assert set(np.diff([sample.uptime for sample in history.samples["24h"]])) == {60}
     assert {name: len(counts) for name, counts in history.site_event_counts.items()} == {"kept": 61}
+
+
+def test_site_rate_is_the_last_minutes_events_over_a_whole_minute():
+    history = History()
+    history.add_sample(0, Traffic(), {"restored": 1_000_000})
+    history.add_sample(9, Traffic(), {"restored": 1_005_000, "new": 6000})
+    for uptime, expected in [(10, [5000 / 60, 100]), (68, [5000 / 60, 100]), (69, [0, 0])]:
+        history.add_sample(uptime, Traffic(), {"restored": 1_005_000, "new": 6000})
+        assert [history.compute_site_rate(name) for name in ("restored", "new")] == expected
+
+
+def test_24_hours_have_samples_from_the_start():
+    history = History()
+    for second in range(700):
+        history.add_sample(second, Traffic(), {})
+        samples = history.list_samples("24h")
+        assert samples[0].uptime == 0
+        assert len(samples) > min(second, 10)
 
 
 async def test_health_fails_after_a_storage_error():

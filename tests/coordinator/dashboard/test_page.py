@@ -1,56 +1,28 @@
 """The page in Chromium, against real coordinators and sites."""
 
 import contextlib
-import re
 
 import pytest
-from playwright.async_api import async_playwright, expect
+import pytest_asyncio
+from playwright.async_api import expect
 
 import streambn
 from streambn.coordinator.dashboard.settings import HttpSettings
-from tests.processes import TIMEOUT
+from tests.coordinator.dashboard.conftest import create_coordinator, run_query
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 
-CHROMIUM_ARGUMENTS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-    "--disable-quic",
-]
 TOKEN = "0123456789abcdef"
 
 
-@pytest.fixture
-async def page(find_program):
-    """Yield a page. Script errors, policy violations and requests to other hosts fail the test."""
-    expect.set_options(timeout=1000 * TIMEOUT)
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=find_program("chromium"), args=CHROMIUM_ARGUMENTS)
-        page = await browser.new_page(ignore_https_errors=True)
-        errors, hosts = [], set()
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2].partition(":")[0]))
-        yield page
-        await browser.close()
-    assert [error for error in errors if not re.match("Failed to load resource: .*(net::|401)", error)] == []
-    assert hosts == {"127.0.0.1"}
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def alarm_coordinator():
+    async with create_coordinator("alarm") as coordinator:
+        yield coordinator
 
 
-def create_coordinator(network, http="127.0.0.1:0", **options):
-    return streambn.Coordinator(network, bind="tcp://127.0.0.1:0", http=http, **options)
-
-
-async def run_query(page):
-    await page.get_by_role("button", name="Run query").press("Enter")
-    await expect(page.locator("#answer h3")).to_be_visible()
-    return page.locator("#answer")
-
-
-async def test_live_updates_query_and_reload(page, coordinator):
-    model = streambn.load_model("alarm")
+async def test_live_updates_query_and_reload(page, alarm_coordinator):
+    coordinator, model = alarm_coordinator, streambn.load_model("alarm")
     await page.goto(coordinator.http_url)
     await expect(page.locator("#graph .variable")).to_have_count(37)
     await expect(page.locator("#site-rows")).to_contain_text("No site has reported")
@@ -71,9 +43,9 @@ async def test_live_updates_query_and_reload(page, coordinator):
         await page.get_by_label("State of HR").select_option("HIGH")
         await expect(page.locator("#cpd-rows tr")).to_have_count(3)
 
-        await page.locator("#query-event").get_by_label("Variable").select_option("HR")
+        await page.locator("#query-event").get_by_label("Variable").fill("HR")
         await page.get_by_role("button", name="Add evidence").click()
-        await page.locator("#query-given").get_by_label("Variable").select_option("BP")
+        await page.locator("#query-given").get_by_label("Variable").fill("BP")
         answer = await run_query(page)
         value = (await client.get_posterior("HR", {"BP": "LOW"})).distribution["LOW"]
         interval = f"[{value.credible_lower:#.4g}, {value.credible_upper:#.4g}]"
@@ -86,7 +58,7 @@ async def test_live_updates_query_and_reload(page, coordinator):
             ("event", "variable", "CO"),
         ):
             await page.get_by_role("button", name=f"Add {button}").click()
-            await page.locator(f"#query-{kind}").get_by_label("Variable").last.select_option(name)
+            await page.locator(f"#query-{kind}").get_by_label("Variable").last.fill(name)
         await page.locator("#query-given").get_by_label("State").last.select_option("HIGH")
         await expect((await run_query(page)).locator("tbody tr")).to_have_count(6)
         await page.get_by_role("button", name="Most probable").click()
@@ -158,11 +130,29 @@ async def test_munin_search_paging_and_zoom(page):
         await page.locator("#graph").press("+")
         assert (await selection.bounding_box())["width"] == pytest.approx(1.5 * width, rel=0.05)
 
+        await page.get_by_role("button", name="Query selected").click()
+        await expect(page.locator("#answer h3")).to_have_text("P(L_APB_FORCE)")
+        names = await page.locator("#variable-names option").all_text_contents()
+        assert (len(names), names[0], names[-1][:6]) == (1041, "DIFFN_DISTR", "R_ULND")
+        name_input = page.locator("#query-event").get_by_label("Variable")
+        await name_input.fill("apb_force")
+        assert (
+            await name_input.evaluate("input => input.validationMessage") == "2 variables match this text. Choose one."
+        )
+        await name_input.fill("r_apb_forc")
+        await page.get_by_role("button", name="Show in the graph").click()
+        await expect(selection).to_have_text("R_APB_FORCE")
+        await expect(name_input).to_have_value("R_APB_FORCE")
+
 
 async def test_sign_in_over_tls(page, tls_files):
     settings = HttpSettings("0.0.0.0:0", token=TOKEN, certificate=tls_files[0], private_key=tls_files[1])
     async with create_coordinator("asia", settings) as coordinator:
         await page.goto(coordinator.http_url.replace("0.0.0.0", "127.0.0.1"))
+        await page.locator("#token").fill("x" * 9000)
+        await page.keyboard.press("Enter")
+        await expect(page.locator("#login-error")).to_contain_text("at most 1,024")
+        await page.reload()
         await page.locator("#token").fill("wrong")
         await page.keyboard.press("Enter")
         await expect(page.locator("#login-error")).to_contain_text("refused this token")
@@ -173,8 +163,8 @@ async def test_sign_in_over_tls(page, tls_files):
         await expect(await run_query(page)).to_contain_text("No events have been reported")
 
 
-async def test_rates_of_a_site_that_reports_every_five_seconds_are_smooth(page, coordinator):
-    await page.goto(coordinator.http_url)
+async def test_rates_of_a_site_that_reports_every_five_seconds_are_smooth(page, alarm_coordinator):
+    await page.goto(alarm_coordinator.http_url)
     [script_url] = await page.locator("script[src]").evaluate_all("scripts => scripts.map(script => script.src)")
     times = list(range(300))
     rates = await page.evaluate(
