@@ -9,7 +9,7 @@ import functools
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -130,6 +130,9 @@ class ExactReads:
         else:
             return []  # Another reply has replaced its base. The `Read` is repeated if it is still needed.
         reading = self._registry.create_reading(name, cells, counts, reply.event_count)
+        if reply.imputed_totals is not None:
+            totals = decode_sparse_values(reply.imputed_totals, self._registry.network.variable_count)
+            reading = replace(reading, imputed_totals=totals)
         if is_complete:
             epoch.read_base = ReadBase.create(reply.serial, reply.event_count, counts)
         return self._store_reading(name, _StoredReading(reply.number, cells, reading), now)

@@ -469,7 +469,10 @@ class SiteStateMachine:
                 column = base.encode_counts(counts, event_count)
         column, base_serial = (encode_sparse_values(counts), 0) if column is None else (column, read.base_serial)
         count_time = self._count_times.get_read_time()
-        reply = ReadReply(read.epoch, read.number, read.variables, event_count, column, serial, base_serial, count_time)
+        imputed = None if (totals := self.checkpoint.imputed_totals) is None else encode_sparse_values(totals)
+        reply = ReadReply(
+            read.epoch, read.number, read.variables, event_count, column, serial, base_serial, count_time, imputed
+        )
         return [*self.request_commit(now), SendFrame(encode_message(reply))]
 
     def _handle_ack(self, ack: Ack, now: float) -> None:

@@ -175,6 +175,8 @@ class ReadReply(Struct, tag=8, frozen=True, array_like=True):
     serial: Count = 0
     base_serial: Count = 0
     count_time: CountTime | None = None
+    # For every variable of the network. The reported totals lag, which would distort a short window.
+    imputed_totals: Column | None = None
 
 
 class Refusal(Struct, tag=4, frozen=True, array_like=True):

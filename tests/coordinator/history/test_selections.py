@@ -205,7 +205,6 @@ async def test_windows_carry_the_imputed_totals():
             times = []
             for batch in (events, incomplete_events, events):
                 await site.add_events(batch)
-                await site.flush()
                 times.append((await client.record_history()).time)
         windows = [await client.get_counts(since=since, until=until) for since, until in pairwise([*times, None])]
         total = await client.get_counts()
