@@ -147,6 +147,7 @@ async def measure_latency(site_count: int, directory: Path) -> None:
             print(f"Queries with{'' if has_records else 'out'} records: median {median:.1f} ms, 99% {high:.1f} ms.")
         for selection in (["--since", times[0].isoformat()], ["--site", names[0]]):
             command = [STREAMBN, "compare", "--connect", endpoint, "--keys", str(keys), "--key-name", "admin"]
+            command += ["--timeout", "60"]
             durations = []
             for _ in range(3):
                 start_time = time.monotonic()
