@@ -235,6 +235,39 @@ def test_equal_days_stay_apart_through_logrotate_with_compression(tmp_path, even
         directory.move("app.csv", "app.csv.1")
 
 
+@pytest.mark.parametrize("events", [SMALL, LARGE])
+@pytest.mark.parametrize("source", ["", "app.csv"])
+@pytest.mark.parametrize("later_rotation_count", [0, 1])
+def test_compressed_copy_with_the_time_of_the_log_is_counted_once(tmp_path, events, source, later_rotation_count):
+    """With copytruncate and compress, logrotate gives the compressed file an earlier time than the plain copy has."""
+    directory, store = Directory(tmp_path), Store(is_tracking=True)
+    directory.write("app.csv", events)
+    store.read_sources(tmp_path / source)
+    time_ns = (tmp_path / "app.csv").stat().st_mtime_ns
+    directory.apply_steps([("write", "app.csv.1", events), ("write", "app.csv", [])])
+    store.read_sources(tmp_path / source).assert_counts(events)
+    directory.apply_steps([("write", "app.csv.1.gz", events), ("delete", "app.csv.1"), ("write", "app.csv", OTHER)])
+    os.utime(tmp_path / "app.csv.1.gz", ns=(time_ns, time_ns))
+    if later_rotation_count:
+        directory.apply_steps(
+            [("move", "app.csv.1.gz", "app.csv.2.gz"), ("write", "app.csv.1", OTHER), ("write", "app.csv", [])]
+        )
+    store.read_sources(tmp_path / source).assert_counts(events + OTHER)
+
+
+def test_link_to_a_dated_file_includes_its_targets_since_the_first_run(tmp_path):
+    directory, store, link = Directory(tmp_path), Store(is_tracking=True), tmp_path / "current.csv"
+    directory.apply_steps([("write", "app-2027-01-05.csv", EVENTS[2500:]), ("write", "app-2027-01-06.csv", LARGE)])
+    link.symlink_to("app-2027-01-06.csv")
+    store.read_sources(link).assert_counts(LARGE)
+    for day, events in {6: LARGE + TAIL, 7: OTHER, 8: SMALL}.items():
+        directory.write(f"app-2027-01-0{day}.csv", events)
+    link.unlink()
+    link.symlink_to("app-2027-01-08.csv")
+    for _ in range(2):
+        store.read_sources(link).assert_counts(LARGE + TAIL + OTHER + SMALL)
+
+
 @pytest.mark.parametrize(("duplicates", "day_count"), [("count", 3), ("skip", 1)])
 def test_estimator_stops_at_equal_files_until_told_what_they_are(tmp_path, duplicates, day_count):
     for day in range(1, 4):

@@ -50,6 +50,8 @@ class Position(msgspec.Struct, array_like=True, eq=False):
         creation_time_ns: When this position was created.
         milestones: Short hashes of the prefixes whose sizes grow by 1/32 each. They outlive the file.
         is_distinct: A rotation has proved that the file is no copy.
+        log_time_ns: The last known modification time of the log that the file was rotated from, or 0. With
+            copytruncate, logrotate gives the compressed file the log's time, which precedes that of the plain copy.
     """
 
     path: bytes
@@ -68,6 +70,7 @@ class Position(msgspec.Struct, array_like=True, eq=False):
     creation_time_ns: int = 0
     milestones: bytes = b""
     is_distinct: bool = False
+    log_time_ns: int = 0
 
     @property
     def file_path(self) -> str:

@@ -58,9 +58,9 @@ def assign_positions(
             uncounted_files[path.rpartition("/")[2]].append(file)
     for position in positions if uncounted_files else ():
         if position.byte_count and not position.inode and not position.is_retired:
-            namesakes = uncounted_files.get(position.file_path.rpartition("/")[2])
-            if namesakes and find_file(position.file_path) is None:
-                matcher.match_first(position, namesakes)
+            same_name_files = uncounted_files.get(position.file_path.rpartition("/")[2])
+            if same_name_files and find_file(position.file_path) is None:
+                matcher.match_first(position, same_name_files)
     moves = {p: file for p, file in matcher.files_by_position.items() if p.is_retired or p.file_path != file.path}
     for position, file in moves.items():
         name = parse_log_path(position.file_path)
@@ -116,7 +116,7 @@ class _Matcher:
                         yield file
             yield from [own_file] if own_file else []
             if position.byte_count or name.rotation:
-                yield from (f for f in members_by_rotation[name.rotation] if _is_modified_since(f, position))
+                yield from members_by_rotation[name.rotation]
 
         for position in unmatched:
             time_ns = position.modification_time_ns
@@ -179,4 +179,6 @@ class _Matcher:
 def _is_modified_since(file: FileState, position: Position) -> bool:
     """A compressor may keep only the whole seconds of the original's time."""
     time_ns = file.version.modification_time_ns
-    return time_ns + (0 if time_ns % _SECOND_NS else _SECOND_NS - 1) >= position.modification_time_ns
+    return time_ns + (0 if time_ns % _SECOND_NS else _SECOND_NS - 1) >= (
+        position.log_time_ns or position.modification_time_ns
+    )

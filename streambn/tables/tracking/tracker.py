@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from streambn.tables.sources.files import (
     resolve_path,
 )
 from streambn.tables.sources.listing import list_log_files
-from streambn.tables.sources.names import parse_log_path, split_name
+from streambn.tables.sources.names import LogName, parse_log_path, split_name
 from streambn.tables.sources.s3 import is_object_url
 from streambn.tables.sources.s3_client import ObjectStoreError
 from streambn.tables.sources.text import TextSource
@@ -56,9 +56,11 @@ class FileTracker:
         self._files: dict[str, FileState] = {}
         self._names: dict[str, str] = {}
         self._source_paths: set[str] = set()
+        # The targets of the sources that are symbolic links, by log path.
+        self._link_targets: dict[str, LogName] = {}
         self._compactions = CompactionDetector(table, self.options.duplicates, stop)
 
-    def locate_files(self, versions: Mapping[str, FileVersion], source_names: Iterable[str]) -> dict[str, FileVersion]:
+    def locate_files(self, versions: Mapping[str, FileVersion], source_names: Sequence[str]) -> dict[str, FileVersion]:
         """Move the positions to the listed files, and to the rotated files of `source_names`. Return what to read.
 
         Each file is named once. Counted files come first, so that a copy is compared with all of its original.
@@ -70,6 +72,8 @@ class FileTracker:
                 names_by_inode[version.inode] = path, name
         self._names = dict(names_by_inode.values())
         self._source_paths = set(map(resolve_path, source_names))
+        targets = (parse_log_path(resolve_path(name)) for name in filter(os.path.islink, source_names))
+        self._link_targets = {name.log_path: name for name in targets if name.rotation and not name.is_numbered}
         self._files, self.rotated_paths = {}, set()
         files = {path: self._create_state(path, versions[name]) for path, name in self._names.items()}
         rotated_paths = [path for path, file in files.items() if file.name.rotation and not is_object_url(path)]
@@ -156,6 +160,7 @@ class FileTracker:
             logger.info("%s was moved to %s.", position.file_path, file.path)
             self.table.update_position(position, is_retired=True, inode=file.inode, **progress[position])
         for position, file in moves.items():
+            is_rotation = file.name.rotation and position.file_path == file.name.log_path
             self.table.update_position(
                 position,
                 path=os.fsencode(file.path),
@@ -163,17 +168,20 @@ class FileTracker:
                 entity_tag="",
                 modification_time_ns=file.version.modification_time_ns,
                 is_distinct=position.is_distinct or bool(file.name.rotation),
+                log_time_ns=position.modification_time_ns if is_rotation else position.log_time_ns,
             )
         for path, time_ns in new_paths.items():
             position = self.table.create_position(path, is_distinct=True, modification_time_ns=time_ns)
-            if path in files and files[path].name.rotation:
-                self.table.update_position(
-                    position, inode=files[path].inode, modification_time_ns=files[path].version.modification_time_ns
-                )
+            if (new_file := files.get(path)) and new_file.name.rotation:
+                identity = {"inode": new_file.inode, "modification_time_ns": new_file.version.modification_time_ns}
+                self.table.update_position(position, log_time_ns=time_ns, **identity)
         self.rotated_paths.update(path for path in versions if self._is_rotated_source(files[path]))
 
     def _is_rotated_source(self, file: FileState) -> bool:
         """Return whether the file has been a source, or may be a copy of one. Older rotations are not read."""
+        if target := self._link_targets.get(file.name.log_path):
+            counted_names = (parse_log_path(p.file_path) for p in self.table.find_by_log(target.log_path))
+            return file.name.order <= target.order and any(name.order <= file.name.order for name in counted_names)
         if file.name.log_path not in self._source_paths:
             return False
         options = replace(self.options, duplicates="count")
