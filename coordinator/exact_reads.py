@@ -68,8 +68,8 @@ class _StoredReading(NamedTuple):
 
 
 class ExactReads:
-    def __init__(self, registry: Registry, send_frame: Callable[[bytes, bytes], list[Instruction]]) -> None:
-        """`send_frame` returns the instructions that send a frame to a site's route."""
+    def __init__(self, registry: Registry, send_frame: Callable[[bytes, bytes, str], list[Instruction]]) -> None:
+        """`send_frame` returns the instructions that send a frame to a route, for the site with a name."""
         # The number of the latest request.
         self.number = 0
         self._registry = registry
@@ -193,7 +193,7 @@ class ExactReads:
             epoch = self._registry.epochs_by_name.get(name)
             if epoch and epoch.sequence >= SNAPSHOT_SEQUENCE:
                 read = Read(epoch.id, self.number, variables, epoch.read_base.serial if epoch.read_base else 0)
-                instructions += self._send_frame(epoch.route, encode_message(read))
+                instructions += self._send_frame(epoch.route, encode_message(read), name)
         if self._unsent_names:
             self._batch_time = now + _SEND_BATCH_INTERVAL
         return instructions

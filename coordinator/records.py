@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from streambn.answers import SiteState, SiteStatus
+from streambn.answers import SiteState, SiteStatus, Traffic
 from streambn.counters.shares import Share
 from streambn.networks.network import IntArray
 from streambn.protocol.read_bases import ReadBase
@@ -60,7 +60,7 @@ class SiteRecord:
             return math.inf if not self.has_failed else -math.inf
         return -math.inf if self.report_time is None or self.is_delayed else self.report_time + STALE_TIMEOUT
 
-    def get_status(self, now: float) -> SiteStatus:
+    def get_status(self, now: float, traffic: Traffic) -> SiteStatus:
         state: SiteState = "open" if self.share.is_open else "retired" if self.is_retired else "closed"
         return SiteStatus(
             self.name,
@@ -71,6 +71,8 @@ class SiteRecord:
             self.held_file_count,
             self.network_version,
             self.unobserved_variables,
+            traffic.bytes_up,
+            traffic.bytes_down,
         )
 
 

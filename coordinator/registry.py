@@ -2,10 +2,12 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
+from streambn.answers import Traffic
 from streambn.coordinator import admission
 from streambn.coordinator.instructions import CommitRecord, CommitRemoval, Instruction, SendFrame
 from streambn.coordinator.records import Epoch, SiteRecord
@@ -44,6 +46,8 @@ class Registry:
         self.records: dict[str, SiteRecord] = {}
         self.epochs_by_id: dict[int, Epoch] = {}
         self.epochs_by_name: dict[str, Epoch] = {}
+        # Each site's bytes since the coordinator started, over all its epochs.
+        self.site_traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
         # These grow with each change to any record, and with each change to the estimates.
         self.record_version = self.count_version = 0
         # This grows with each change to the estimates other than an update, which cannot exceed a budget.
@@ -206,6 +210,7 @@ class Registry:
         self._subtract_totals(record)
         self.staleness_version += 1
         self._changed_names.pop(name, None)
+        self.site_traffic.pop(name, None)
         self._removed_incarnations.add(record.incarnation)
         self.increment_versions()
         logger.info("Site %r was removed with %s events.", name, f"{record.event_count:,}")
@@ -268,6 +273,7 @@ class Registry:
         """Bound the memory of hellos under new names that no snapshot follows."""
         for name in [name for name in self.epochs_by_name if name not in self.records]:
             self._delete_epoch(name)
+            self.site_traffic.pop(name, None)
 
     def _sum_by_variable(self, cells: IntArray | slice, counts: IntArray) -> FloatArray:
         # Floating point cannot overflow, and is exact for every valid total.

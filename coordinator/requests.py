@@ -66,10 +66,10 @@ class RequestHandler:
         if isinstance(call, StatusCall):
             return [SendFrame(route, encode_response(nonce, self._views.get_status(now)))]
         if isinstance(call, RetireCall | RemoveCall):
-            record = self._registry.get_record(call.name)
+            record, traffic = self._registry.get_record(call.name), self._registry.site_traffic[call.name]
             change_site = self._registry.retire_site if isinstance(call, RetireCall) else self._registry.remove_site
             instructions = change_site(call.name)
-            instructions.append(SendFrame(route, encode_response(nonce, record.get_status(now))))
+            instructions.append(SendFrame(route, encode_response(nonce, record.get_status(now, traffic))))
             return instructions + self._reads.release_site(call.name, now)
 
         if isinstance(call, HistoryCall):

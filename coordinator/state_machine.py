@@ -143,11 +143,13 @@ class CoordinatorStateMachine:
                 authorize_call(keys, message.call)
                 return self._handle_request(_ReceivedRequest(route, message, now))
             if isinstance(message, Hello):
-                authorize_site(keys, message.name)
+                name: str | None = message.name
+                authorize_site(keys, name)
                 instructions = self._handle_hello(route, message, now)
             else:
                 epoch = self.registry.epochs_by_id.get(message.epoch)
-                authorize_site(keys, epoch.hello.name if epoch else None)
+                name = epoch.hello.name if epoch else None
+                authorize_site(keys, name)
                 if isinstance(message, Report):
                     instructions = self._handle_report(route, message, epoch, now)
                 else:
@@ -155,6 +157,8 @@ class CoordinatorStateMachine:
         except StreambnError as error:
             reply_to = message.epoch if isinstance(message, Report | ReadReply) else message.nonce
             return [SendFrame(route, encode_refusal(error, reply_to))]
+        if name is not None:
+            self.registry.site_traffic[name].bytes_up += len(frame)
         self.traffic.bytes_up += len(frame)
         self.traffic.frame_count += 1
         return instructions
@@ -193,7 +197,9 @@ class CoordinatorStateMachine:
             )
             instructions += self.registry.end_epochs(list(self.registry.epochs_by_name))
             self._interrupted_requests += self._select_pending_requests().values()
+            site_traffic = self.registry.site_traffic
             self._start_version(settings, records, self.ticks.tick if self.ticks else Tick())
+            self.registry.site_traffic = site_traffic
         result = MigrationResult(
             plan.changes,
             plan.discards_counts,
@@ -204,7 +210,9 @@ class CoordinatorStateMachine:
         )
         return [*instructions, SendFrame(route, encode_response(nonce, result))]
 
-    def _send_reply(self, route: bytes, frame: bytes) -> list[Instruction]:
+    def _send_reply(self, route: bytes, frame: bytes, name: str | None = None) -> list[Instruction]:
+        if name is not None:
+            self.registry.site_traffic[name].bytes_down += len(frame)
         self.traffic.bytes_down += len(frame)
         self.traffic.frame_count += 1
         return [SendFrame(route, frame)]
@@ -239,12 +247,12 @@ class CoordinatorStateMachine:
             clock_id=self.ticks.tick.clock_id if self.ticks else 0.0,
             position=epoch.position,
         )
-        return self._send_reply(route, encode_message(welcome))
+        return self._send_reply(route, encode_message(welcome), hello.name)
 
     def _end_late_epoch(self, route: bytes, epoch: Epoch) -> list[Instruction]:
         """Refuse late events. The site then sends them in a snapshot, with their weights."""
         self.registry.end_epochs([epoch.hello.name])
-        return self._send_reply(route, encode_unknown_epoch(epoch.id))
+        return self._send_reply(route, encode_unknown_epoch(epoch.id), epoch.hello.name)
 
     def _handle_read_reply(self, route: bytes, reply: ReadReply, epoch: Epoch, now: float) -> list[Instruction]:
         record = self.registry.records.get(epoch.hello.name)
@@ -257,7 +265,7 @@ class CoordinatorStateMachine:
         if epoch is None:
             return self._send_reply(route, encode_unknown_epoch(report.epoch))
         if report.sequence == epoch.sequence and epoch.ack_frame:
-            return self._send_reply(route, epoch.ack_frame)
+            return self._send_reply(route, epoch.ack_frame, epoch.hello.name)
         if report.sequence != epoch.sequence + 1 or epoch.is_closed:
             return []
         if self.ticks and self.ticks.is_late(epoch, report.count_time, now):
@@ -293,7 +301,7 @@ class CoordinatorStateMachine:
         epoch.ack_frame = encode_message(ack)
         self.traffic.updates_up += len(cells)
         self.traffic.updates_down += len(indices)
-        instructions += self._send_reply(route, epoch.ack_frame)
+        instructions += self._send_reply(route, epoch.ack_frame, name)
         if report.is_final:
             return instructions + self.reads.release_site(name, now)
         return instructions + self.reads.handle_snapshot(epoch, now) if is_snapshot else instructions

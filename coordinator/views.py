@@ -53,7 +53,7 @@ class ViewBuilder:
             **asdict(self._traffic),
             event_count=self._registry.event_count,
             rejected_count=sum(record.rejected_count for record in records.values()),
-            sites=[records[name].get_status(now) for name in sorted(records)],
+            sites=[records[name].get_status(now, self._registry.site_traffic[name]) for name in sorted(records)],
             variables=self._describe_variables(),
             half_life=self._settings.half_life,
             network_version=self._settings.lineage.version,

@@ -208,7 +208,8 @@ class SiteStatus(Struct, frozen=True):
 
     `held_file_count` is the number of files that the site does not count, because they may repeat counted events.
     `network_version` is the version that the site last reported with. `unobserved_variables` are those that a migration
-    added, and whose family has been incomplete in all the site's events since.
+    added, and whose family has been incomplete in all the site's events since. `bytes_up` and `bytes_down` are its
+    part of the coordinator's `Traffic`.
     """
 
     name: str
@@ -219,6 +220,8 @@ class SiteStatus(Struct, frozen=True):
     held_file_count: int = 0
     network_version: int = 0
     unobserved_variables: list[str] = []
+    bytes_up: int = 0
+    bytes_down: int = 0
 
 
 class VariableStatus(Struct, frozen=True):

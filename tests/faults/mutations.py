@@ -91,7 +91,9 @@ MUTATIONS = {
         "epoch.sequence -= report.sequence == epoch.sequence\n        if False:",
     ),
     "an earlier report is applied again": _mutate_report_handler("report.sequence != epoch.sequence + 1", "False"),
-    "an ack is not repeated": _mutate_report_handler("return self._send_reply(route, epoch.ack_frame)", "return []"),
+    "an ack is not repeated": _mutate_report_handler(
+        "return self._send_reply(route, epoch.ack_frame, epoch.hello.name)", "return []"
+    ),
     # Staleness.
     "silence does not make a site stale": Mutation(SiteRecord, "get_stale_time", "STALE_TIMEOUT", "math.inf"),
     "a restart does not make a site stale": Mutation(

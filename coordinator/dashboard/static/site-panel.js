@@ -3,7 +3,7 @@
 import { createLatestFetcher, ignoreRequestError } from "./api.js";
 import { computeRates, createSparkline, smoothRates } from "./charts.js";
 import { createElement, getElement, updateChildren } from "./dom.js";
-import { formatDuration, formatInteger, formatShort } from "./format.js";
+import { formatBytes, formatDuration, formatInteger, formatShort } from "./format.js";
 import { createName } from "./names.js";
 import { Pager } from "./pager.js";
 import { Table } from "./tables.js";
@@ -48,6 +48,8 @@ function createRow(site) {
     formatInteger(site.event_count),
     [formatShort(site.event_rate), createSparkline(smoothRates(rates))],
     formatInteger(site.rejected_count),
+    formatBytes(site.bytes_up),
+    formatBytes(site.bytes_down),
     age === null ? "before restart" : `${formatDuration(Math.round(age))} ago`,
   ];
   return createElement(

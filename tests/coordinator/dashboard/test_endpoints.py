@@ -110,6 +110,23 @@ async def test_metrics_and_status_match_the_coordinator(coordinator, session, si
     assert ("streambn_half_life_seconds",) not in values
 
 
+async def test_traffic_of_the_sites_sums_to_the_total_and_ends_with_a_removal(coordinator, site):
+    async def run_site():
+        async with streambn.Site(coordinator.endpoint, name="south"):
+            pass
+        return coordinator.get_status()
+
+    async with streambn.Client(coordinator.endpoint) as client:
+        await client.record_history()
+        status = await run_site()
+        north, south = status.sites
+        assert north.bytes_up > south.bytes_up > 0
+        assert north.bytes_up + south.bytes_up == status.bytes_up
+        assert north.bytes_down + south.bytes_down == status.bytes_down
+        assert (await client.remove_site("south")).bytes_up == south.bytes_up
+        assert (await run_site()).sites[1].bytes_up < 1.5 * south.bytes_up
+
+
 async def test_cpd_pages_list_the_rows_in_order(coordinator, session, site):
     network = coordinator.network
     variable = network.variable_indices["VENTLUNG"]

@@ -214,3 +214,11 @@ async def test_polling_keeps_selected_text(page, deployment, selector):
     await deployment.add_events()
     await expect(site_events).not_to_have_text(event_count)
     assert (await page.evaluate("getSelection().toString()")).strip() == await element.text_content()
+
+
+async def test_sites_show_their_traffic(page, deployment):
+    await open_page(page, deployment)
+    for label in ("Sent", "Received"):
+        await expect(page.locator(f'#site-rows [data-label="{label}"]')).to_have_text(
+            [re.compile(r"^[1-9].* k?B$")] * 2
+        )
