@@ -22,6 +22,7 @@ from streambn.coordinator.dashboard.middleware import (
     create_failure_check,
 )
 from streambn.coordinator.dashboard.model_api import ModelApi
+from streambn.coordinator.dashboard.parameters import read_body
 from streambn.coordinator.dashboard.settings import HttpSettings
 from streambn.coordinator.dashboard.status_api import StatusApi
 from streambn.coordinator.slow_requests import FairExecutor
@@ -85,7 +86,7 @@ def _bind_handler(
 ) -> Handler:
     async def handle_request(request: web.Request) -> web.Response:
         # A migration during a slow upload must precede the choice of the version.
-        await request.read()
+        await read_body(request)
         return await method(get_api(), request)
 
     return handle_request
