@@ -19,7 +19,7 @@ from streambn.networks.structure.constraints import Constraints, Parents
 from streambn.networks.structure.search import StructureSearch
 
 NETWORKS = ["asia", "child", "insurance", "water", "alarm", "hailfinder", "hepar2", "win95pts"]
-SPEED_CASES = ["alarm:100000", "insurance:100000", "hepar2:100000", "alarm:5000", "munin:5000"]
+SPEED_CASES = ["alarm:100000", "insurance:100000", "hepar2:100000", "alarm:5000"]
 TRAINING_COUNT = 5000
 # pgmpy takes minutes beyond this.
 MAX_PGMPY_VARIABLES = 40
