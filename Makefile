@@ -52,9 +52,11 @@ scale: .venv/dev.stamp
 
 faults: .venv/dev.stamp
 	$(BIN)/python -m tests.faults --seeds $(SEEDS)
+	$(BIN)/python -m tests.faults --seeds $(SEEDS) --migrations
 
 crashes: .venv/dev.stamp
 	$(BIN)/python -m tests.soak.crashes
+	$(BIN)/python -m tests.soak.crashes --migrations --kills 40
 
 partitions: .venv/dev.stamp
 	$(BIN)/python -m tests.soak.crashes --namespaces

@@ -76,13 +76,41 @@ async def wait_for_sites(client: streambn.Client, site_count: int) -> None:
             await asyncio.sleep(0.25)
 
 
+async def measure_migration(client: streambn.Client, model: streambn.Model) -> str:
+    """Reorder the network, remove an arc and add one, while queries run."""
+    old = model.network
+    first, *_, last = (old.variables[index] for index in old.topological_order)
+    child = next(name for name in old.variables if old.parents[name] and name != last)
+    parents = old.parents | {child: old.parents[child][1:], last: tuple(dict.fromkeys([*old.parents[last], first]))}
+    new = streambn.Network({name: old.states[name][::-1] for name in reversed(old.variables)}, parents)
+    await asyncio.sleep(10)  # The sites earn levels again after the restart.
+    query_task, start_time = asyncio.create_task(run_queries(client, model, 30)), time.monotonic()
+    await client.migrate_network(new, yes=True)
+    command_seconds, unbounded_seconds = time.monotonic() - start_time, 0.0
+    while True:
+        is_followed = all(site.network_version for site in (await client.get_status()).sites)
+        if (await client.get_posterior(last)).epsilon is None:
+            unbounded_seconds = time.monotonic() - start_time
+        elif is_followed:
+            break
+        await asyncio.sleep(0.25)
+    follow_seconds = time.monotonic() - start_time
+    queries = await query_task
+    median, longest = np.percentile(queries.latencies, [50, 100]) * 1000
+    return (
+        f"Migration: applied after {command_seconds:.1f} s, no bounds until {unbounded_seconds:.1f} s, "
+        f"all sites converted after {follow_seconds:.1f} s. {len(queries.latencies):,} queries: "
+        f"median {median:.1f} ms, longest {longest:.0f} ms, {len(queries.stale_sites)} stale sites."
+    )
+
+
 async def measure_scale(network: str, site_count: int, options: argparse.Namespace, directory: Path) -> str:
     names, keys, model = (
         [f"site-{index}" for index in range(site_count)],
         directory / "keys",
         streambn.load_model(network),
     )
-    for name, role in [("coordinator", "coordinator"), ("reader", "reader"), *zip(names, itertools.repeat("site"))]:
+    for name, role in [("coordinator", "coordinator"), ("reader", "admin"), *zip(names, itertools.repeat("site"))]:
         create_key(keys, name, [role])
     command = [STREAMBN, "coordinator", network, "--keys", str(keys), "--state-dir", str(directory / "state")]
     command += ["--prior", "auto", *(["--half-life", options.half_life] if options.half_life else [])]
@@ -125,6 +153,9 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
         await wait_for_sites(client, site_count)
         recovery_seconds = time.monotonic() - start_time
 
+        if options.migrate:
+            print(await measure_migration(client, model), flush=True)
+
         for host in hosts:
             host.terminate()
         event_count = sum(int(host.stdout.readline()) for host in hosts)
@@ -145,6 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", default="100", help="the events in a batch")
     parser.add_argument("--flush-interval", default="0.1", help="the sites' flush interval, or '' for the default rule")
     parser.add_argument("--half-life")
+    parser.add_argument("--migrate", action="store_true", help="also migrate the network, after the restart")
     arguments = parser.parse_args()
     print("| Network | Sites | Reports/s | CPU | Memory | Median | 99th percentile | Stale sites | Back after |")
     for run in arguments.runs:

@@ -64,8 +64,8 @@ def _print_migration(status: Status) -> None:
     for site in status.sites:
         if site.unobserved_variables:
             click.echo(
-                f"Site {site.name!r} treats {format_names(site.unobserved_variables)} as unobserved, because its "
-                "sources lack a new column."
+                f"Site {site.name!r} treats {format_names(site.unobserved_variables)} as unobserved: its sources "
+                "lack a new column of each family."
             )
 
 

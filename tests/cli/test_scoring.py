@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from streambn import Model, Network, VariableSettings
 from streambn.cli.main import run_cli
 from streambn.errors import EventError
+from streambn.networks.formats.files import write_network_file
 from streambn.tables.sources import text
 from tests.processes import TIMEOUT, wait_until
 
@@ -208,6 +209,29 @@ def test_follow_refreshes_the_model_through_an_outage_until_the_network_changes(
         workspace.start_coordinator("asia", "--state-dir", "other", bind="ipc://socket")
         assert process.wait(TIMEOUT) == 1
     assert "Error: The coordinator now has another network" in process.log_path.read_text()
+
+
+def test_follow_continues_through_a_migration(coin_workspace):
+    workspace = coin_workspace
+    workspace.start_coordinator("coin.toml", "--prior", 1)
+    options = {"prefix": [sys.executable, "-c", FAST_REFRESH_SCRIPT], "stdin": subprocess.PIPE}
+    process = workspace.start("score", "-", "--follow", stdout=subprocess.PIPE, **options)
+    write_network_file(
+        workspace.directory / "new.toml", Network({"toss": ["edge", "h", "tails"], "hand": ["l", "r"]}), None
+    )
+
+    def exchange_line(line):
+        process.stdin.write(line)
+        process.stdin.flush()
+        return process.stdout.readline().split(b",")[0]
+
+    with process.stdout:
+        assert exchange_line(b"coin\n") == b"log_probability"
+        assert float(exchange_line(b"heads\n")) == pytest.approx(math.log(1 / 2))
+        result = workspace.run("network", "migrate", "new.toml", "--rename", "coin=toss", "--rename", "coin:heads=h")
+        assert "Migrated to version 1" in result.stdout
+        wait_until(lambda: exchange_line(b"edge\n"))
+        assert float(exchange_line(b"heads\n")) == pytest.approx(math.log(1 / 3))
 
 
 def test_kept_parquet_column_may_start_with_the_null_type(run_command, workspace):

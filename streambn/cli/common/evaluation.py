@@ -15,10 +15,10 @@ from streambn.cli.common.model_refresh import CurrentModel, open_model
 from streambn.cli.common.options import add_client_options, add_selection_options, add_source_options, combine_options
 from streambn.cli.common.output import format_count
 from streambn.cli.common.signals import STOP_SIGNALS
-from streambn.errors import ParameterError
+from streambn.errors import NetworkError, ParameterError
 from streambn.events.batches import group_rows
 from streambn.events.context import EventContext
-from streambn.events.encoder import EventEncoder
+from streambn.events.encoder import EventEncoder, create_encoder
 from streambn.events.pipeline import read_rows
 from streambn.events.results import Task, build_results
 from streambn.networks.network import Network
@@ -82,19 +82,27 @@ def write_results(
     output_format = check_table_output(output, output_format, follow)
     stop = threading.Event()
     with open_model(network, follow, stop, connection, selection) as current:
-        structure = current.model.network
-        task = create_task(structure)
-        check_kept_names(keep, list(map(fold_name, task.names)))
-        encoder = EventEncoder(structure, unobserved, task.target, keep)
-        builder = ResultBuilder(keep, output_format)
+        # One for each version of the network.
+        tasks: list[Task] = []
+
+        def start_task(version: CurrentModel) -> tuple[Task, EventEncoder]:
+            structure = version.model.network
+            tasks.append(task := create_task(structure))
+            if task.names != tasks[0].names:
+                raise NetworkError("A migration has changed the columns of the output. Run the command again.")
+            check_kept_names(keep, list(map(fold_name, task.names)))
+            return task, create_encoder(structure, version.source_rules.convert_options(options), task.target, keep)
+
+        task, encoder = start_task(current)
+        context, builder = EventContext(encoder, options), ResultBuilder(keep, output_format)
         if follow:
             _stop_on_signal(stop)
-        with closing(_generate_tables(EventContext(encoder, options), source, stop, current, task, builder)) as tables:
+        with closing(_generate_tables(context, source, stop, current, task, start_task, builder)) as tables:
             filtered_tables = (_filter_rows(table, filter_column) for table in tables)
             write_tables(filtered_tables, output, output_format, is_live=follow)
     if output != "-" and filter_column is None:
         click.echo(f"Wrote {format_count(builder.row_count, 'row')} to {output}.", err=True)
-    if summary := task.get_summary():
+    for summary in filter(None, (task.get_summary() for task in tasks)):
         click.echo(summary, err=True)
     if current.error:
         raise current.error
@@ -122,7 +130,13 @@ def match_target(network: Network, target: str) -> int:
 
 
 def _generate_tables(
-    context: EventContext, source: str, stop: threading.Event, current: CurrentModel, task: Task, builder: ResultBuilder
+    context: EventContext,
+    source: str,
+    stop: threading.Event,
+    current: CurrentModel,
+    task: Task,
+    start_task: Callable[[CurrentModel], tuple[Task, EventEncoder]],
+    builder: ResultBuilder,
 ) -> Generator[Any, None, None]:
     """Yield at least one table. When following, the first may be empty, so that the header is not delayed."""
     has_table = False
@@ -131,6 +145,10 @@ def _generate_tables(
             if group or (context.options.follow and not has_table):
                 has_table = True
                 yield build_results(builder, context.encoder, task, current.evaluators, group)
+            if current.successor and context.is_encoder_replaceable:
+                current = current.get_latest()
+                task, encoder = start_task(current)
+                context.replace_encoder(encoder)
     if not has_table:
         yield build_results(builder, context.encoder, task, current.evaluators, [])
 

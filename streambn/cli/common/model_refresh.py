@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from streambn.errors import NetworkError, StreambnError
 from streambn.model import Model, load_model
 from streambn.networks.evaluators import Evaluators
+from streambn.networks.migration.conversion import Migration
+from streambn.networks.migration.source_rules import SourceRules
 from streambn.protocol.selections import SelectionOptions
 
 logger = logging.getLogger(__name__)
@@ -22,20 +25,33 @@ _READ_REFRESH_INTERVAL = 10.0
 
 
 class CurrentModel:
-    """The latest model and its evaluators. `error` is set if the coordinator's network is no longer the model's."""
+    """The latest model and its evaluators, for one version of the network. After a migration, `successor` has the next.
 
-    def __init__(self, model: Model) -> None:
+    `migrations` are the coordinator's. `error` is set if its network is unrelated to the model's.
+    """
+
+    def __init__(self, model: Model, migrations: Sequence[Migration] = ()) -> None:
         self.model = model
+        self.successor: CurrentModel | None = None
+        version = max((index + 1 for index, one in enumerate(migrations) if one.new == model.network), default=0)
+        self.source_rules = reduce(SourceRules.add_migration, migrations[:version], SourceRules())
         self.evaluators = Evaluators(model.network, model.cpds, model.event_count)
         self.error: NetworkError | None = None
 
-    def update_model(self, model: Model) -> None:
-        if model.network != self.model.network:
+    def get_latest(self) -> "CurrentModel":
+        return self.successor.get_latest() if self.successor else self
+
+    def update_model(self, model: Model, get_migrations: Callable[[], Sequence[Migration]]) -> None:
+        latest = self.get_latest()
+        if model.network == latest.model.network:
+            if not np.array_equal(model.cpds, latest.model.cpds):
+                latest.model, latest.evaluators = model, Evaluators(latest.model.network, model.cpds, model.event_count)
+        elif latest.model.network in [migration.old for migration in get_migrations()]:
+            latest.successor = CurrentModel(model, get_migrations())
+        else:
             self.error = NetworkError(
                 "The coordinator now has another network than when this command started. Run the command again."
             )
-        elif not np.array_equal(model.cpds, self.model.cpds):
-            self.model, self.evaluators = model, Evaluators(self.model.network, model.cpds, model.event_count)
 
 
 @contextmanager
@@ -52,7 +68,7 @@ def open_model(
     is_closed = threading.Event()
     interval = _READ_REFRESH_INTERVAL if selection and "until" not in selection else _REFRESH_INTERVAL
     with Client(**connection) as client:
-        current = CurrentModel(client.get_model(**selection))
+        current = CurrentModel(client.get_model(**selection), client.get_migrations())
         if not selection and not client.get_status().event_count:
             logger.warning("The coordinator has no events yet, so its model reflects no data.")
 
@@ -61,7 +77,7 @@ def open_model(
             with suppress(CancelledError):
                 while not current.error and not is_closed.wait(interval):
                     try:
-                        current.update_model(client.get_model(**selection))
+                        current.update_model(client.get_model(**selection), client.get_migrations)
                     except StreambnError as error:
                         if not is_unreachable and not is_closed.is_set():
                             logger.warning("Keeping the last model until the coordinator responds. %s", error)

@@ -8,7 +8,7 @@ import click
 from streambn.cli.common.evaluation import add_model_options, match_target
 from streambn.cli.common.model_refresh import open_model
 from streambn.cli.common.output import escape_text, format_count, print_json, print_table
-from streambn.events.encoder import EventEncoder
+from streambn.events.encoder import create_encoder
 from streambn.events.inputs import InputEncoder
 from streambn.networks.held_out import Evaluation, Fit, HeldOutTotals
 from streambn.protocol.selections import SelectionOptions
@@ -41,7 +41,9 @@ def run_evaluate(
     with open_model(network, False, threading.Event(), connection, selection) as current:
         structure, smoothed = current.evaluators.network, current.evaluators.smoothed
     totals = HeldOutTotals(structure, smoothed, None if target is None else match_target(structure, target))
-    for codes in InputEncoder(EventEncoder(structure, unobserved), options).iterate_codes(source):
+    for codes in InputEncoder(
+        create_encoder(structure, current.source_rules.convert_options(options)), options
+    ).iterate_codes(source):
         totals.add_codes(codes)
     if totals.intractable_count:
         raise click.ClickException(
