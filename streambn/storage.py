@@ -8,13 +8,15 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Struct, json, msgpack
 
+from streambn.answers import format_time
 from streambn.errors import StorageError
 from streambn.networks.network import IntArray
 
@@ -25,6 +27,8 @@ DATABASE_NAME = "state.sqlite"
 # SQLite takes a corrupt frame of its write-ahead log for an interrupted write, and silently drops all commits from
 # there on. This file repeats the database's commit count, so that such a loss is detected.
 COMMIT_COUNT_NAME = f"{DATABASE_NAME}-commits"
+# A backup is marked outside its database, which thus keeps its format version.
+_BACKUP_MARK_NAME = "backup.json"
 
 Kind: TypeAlias = Literal["site", "coordinator"]
 # Section, key, and the value to store as msgpack. None deletes the entry.
@@ -32,6 +36,11 @@ Change: TypeAlias = tuple[str, str, object]
 
 _APPLICATION_IDS: dict[Kind, int] = {"site": 0x53424E53, "coordinator": 0x53424E43}
 _Value = TypeVar("_Value")
+
+
+class _BackupMark(Struct):
+    time: datetime
+    commit_count: int
 
 
 def pack_counts(counts: IntArray) -> bytes:
@@ -56,7 +65,8 @@ def _pack_commit_count(commit_count: int) -> bytes:
 class StateDirectory:
     """An open state directory. Any thread may use it, but `read_section` excludes no other."""
 
-    def __init__(self, path: str | os.PathLike[str], kind: Kind, *, is_logged: bool = True) -> None:
+    def __init__(self, path: str | os.PathLike[str], kind: Kind | None, *, is_logged: bool = True) -> None:
+        """With `kind=None`, open an existing directory of either kind."""
         self.path = Path(path).expanduser().absolute()
         self._kind = kind
         self._lock = threading.Lock()
@@ -64,21 +74,29 @@ class StateDirectory:
         with contextlib.ExitStack() as self._resources, self.translate_errors("open"):
             self._lock_directory()
             is_new = not (self.path / DATABASE_NAME).exists()
-            if is_new:
-                self._create_database()
-            self._connection = sqlite3.connect(self.path / DATABASE_NAME, timeout=0, check_same_thread=False)
+            if is_new and kind:
+                self._create_database(kind)
+            self._connection = sqlite3.connect(self.path / DATABASE_NAME, check_same_thread=False)
             self._resources.callback(self._connection.close)
-            self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             self._check_database()
+            # This also lets a backup read beside the commits. The directory's lock excludes other writers.
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA synchronous = FULL")
             # On macOS, a plain fsync leaves the data in the drive's cache.
             self._connection.execute("PRAGMA fullfsync = ON")
             self._commit_count = dict(self.read_section("storage", int)).get("commit_count", 0)
             self._check_commit_count()
+            self._backup_mark = self._read_backup_mark()
             self._resources = self._resources.pop_all()
         if is_logged:
             logger.info("State directory: %s (%s).", self.path, "new" if is_new else "existing")
+            if self.backup_time:
+                logger.warning("The state directory was restored to the backup of %s.", format_time(self.backup_time))
+
+    @property
+    def backup_time(self) -> datetime | None:
+        """The time of the backup that this directory began as, if any."""
+        return self._backup_mark.time if self._backup_mark else None
 
     def read_section(self, section: str, value_type: type[_Value]) -> Iterator[tuple[str, _Value]]:
         """Yield the keys and values of a section, in the order of their first writes."""
@@ -112,9 +130,21 @@ class StateDirectory:
             # This follows the commit and needs no fsync, because a count that lags is never taken for corruption.
             os.pwrite(self._count_descriptor, _pack_commit_count(self._commit_count), 0)
 
+    def mark_backup(self, time: datetime) -> datetime:
+        """Mark this directory as a backup, and return its time. A copy of an unchanged backup keeps its time."""
+        if self._backup_mark is None or self._backup_mark.commit_count != self._commit_count:
+            self._backup_mark = _BackupMark(time, self._commit_count)
+            (self.path / _BACKUP_MARK_NAME).write_bytes(json.encode(self._backup_mark))
+        return self._backup_mark.time
+
     def close(self) -> None:
         with self._lock:
             self._resources.close()
+
+    def _read_backup_mark(self) -> _BackupMark | None:
+        path = self.path / _BACKUP_MARK_NAME
+        with self.translate_errors("read"):
+            return json.decode(path.read_bytes(), type=_BackupMark) if path.exists() else None
 
     def _write_changes(self, changes: Iterable[Change]) -> None:
         with self._connection:
@@ -162,7 +192,7 @@ class StateDirectory:
         if os.getpid() == owner_process_id:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
-    def _create_database(self) -> None:
+    def _create_database(self, kind: Kind) -> None:
         """Create the database under a temporary name, so that an incomplete one always means corruption."""
         for name in (f"{DATABASE_NAME}-wal", COMMIT_COUNT_NAME):
             if (self.path / name).exists():
@@ -174,7 +204,7 @@ class StateDirectory:
                 PRAGMA journal_mode = MEMORY;
                 PRAGMA fullfsync = ON;
                 BEGIN;
-                PRAGMA application_id = {_APPLICATION_IDS[self._kind]};
+                PRAGMA application_id = {_APPLICATION_IDS[kind]};
                 PRAGMA user_version = {FORMAT_VERSION};
                 CREATE TABLE entries (section TEXT, key BLOB, checksum INTEGER, value BLOB, UNIQUE (section, key));
                 COMMIT;
@@ -186,6 +216,7 @@ class StateDirectory:
         [application_id] = self._connection.execute("PRAGMA application_id").fetchone()
         if application_id not in _APPLICATION_IDS.values():
             raise self._create_corruption_error(f"{DATABASE_NAME} is not a streambn database")
+        self._kind = self._kind or ("site" if application_id == _APPLICATION_IDS["site"] else "coordinator")
         if application_id != _APPLICATION_IDS[self._kind]:
             raise StorageError(
                 f"{self.path} is not the state directory of a {self._kind}. Choose another `state_dir=`."

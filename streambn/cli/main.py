@@ -24,6 +24,7 @@ _COMMAND_SUMMARIES = {
     "history": "List or add records of the sites' exact counts.",
     "compare": "Show what changed in a time window, at a site, or between two count files.",
     "sites": "Retire or remove a site.",
+    "backup": "Copy the state directory of a running coordinator or site.",
     "keys": "Create the keys that connections beyond loopback require.",
     "sample": "Write events sampled from a network.",
     "fit": "Learn the exact CPDs from files, without a coordinator.",
