@@ -38,7 +38,10 @@ def check_parent(aws: AwsRegion, parent: Deployment, settings: Settings, structu
     """Refuse new sites that the coordinator of `parent` would refuse, or that would corrupt its model."""
     assert settings.connect is not None
     if parent.structure_sha256 != structure_sha256:
-        raise ParameterError(f"NETWORK differs from the network of the coordinator of {parent.name!r}.")
+        raise ParameterError(
+            f"NETWORK differs from the network of the coordinator of {parent.name!r}. "
+            "After a migration, pass the network that it was deployed with."
+        )
     if parent.settings.source and not settings.source:
         raise ParameterError(f"{parent.name!r} counts real events, so sites that join it need --source.")
     region = aws.get_region(parent.region)

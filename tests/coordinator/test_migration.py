@@ -3,13 +3,21 @@
 import asyncio
 import logging
 import os
+from contextlib import closing
 
 import aiohttp
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from streambn import Client, Coordinator, Model, Network, Site, VariableSettings, load_counts
 from streambn.errors import ParameterError, ProtocolError, StorageError
+from streambn.events.batches import BatchCounter
+from streambn.events.pipeline import count_sources
+from streambn.protocol.keys import create_key
+from streambn.tables.read_options import ReadOptions
+from tests.events.kafka_cluster import MockTopic
 
 BIND = "tcp://127.0.0.1:0"
 OLD = Network({"carrier": ["aa", "ua"], "delay": ["[0,15)", "[15,inf)"]}, edges=[("carrier", "delay")])
@@ -175,3 +183,63 @@ async def test_page_serves_the_new_network():
             assert (await session.get("/metrics")).ok
             response = await session.post("/api/query", json={"variable": network.variables[0]})
             assert (await response.json())["variable"] == network.variables[0]
+
+
+async def test_followed_topic_is_read_with_the_new_network():
+    with closing(MockTopic()) as topic:
+        async with (
+            Coordinator(Network({"coin": ["heads", "tails"]}), bind=BIND) as coordinator,
+            Client(coordinator.endpoint) as client,
+            Site(coordinator.endpoint, name="east") as site,
+        ):
+            topic.send_values(['{"coin": "heads"}'])
+            reader = asyncio.create_task(site.read_sources([topic.url], follow=True))
+            await wait_until(lambda: site.event_count == 1)
+            await client.migrate_network(Network({"coin": ["edge", "tails", "heads"]}))
+            await wait_until(lambda: site.network.cell_count == 3)
+            topic.send_values(['{"coin": "heads"}'])
+            await wait_until(lambda: site.event_count == 2)
+            topic.send_values(['{"coin": "edge"}'])
+            await wait_until(lambda: site.event_count + site.rejected_count == 3)
+            assert get_family(await client.get_counts(), "coin") == [1, 0, 2]
+            reader.cancel()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_each_batch_of_a_long_file_names_the_network_that_it_was_counted_with(tmp_path, suffix):
+    row_count, path = 3_000_000, tmp_path / f"events.{suffix}"
+    if suffix == "csv":
+        path.write_text("coin\n" + row_count * "heads\n")
+    else:
+        pyarrow.parquet.write_table(pyarrow.table({"coin": pyarrow.repeat("heads", row_count)}), path)
+    old, new = (BatchCounter(Network({"coin": states})) for states in (["heads", "tails"], ["tails", "heads"]))
+    new.version, options = 1, ReadOptions()
+    batches = list(count_sources(old.network, [str(path)], options, counter=old, get_counter=lambda: (new, options)))
+    assert len(batches) > 1
+    assert sum(batch.counts[batch.version] for batch in batches) == row_count
+    assert batches[-1].version == (suffix == "csv")
+
+
+async def test_imputed_totals_are_converted_and_the_local_model_is_fitted_again(tmp_path):
+    events = 5 * [*EVENTS, {"carrier": None, "delay": 3}]
+    async with Coordinator(OLD, bind=BIND) as coordinator, Client(coordinator.endpoint) as client:
+        async with Site(coordinator.endpoint, name="east", state_dir=tmp_path) as site:
+            await site.add_events(events)
+        assert (await client.get_counts()).imputed_totals.tolist() == [5, 5]
+        await client.migrate_network(NEW, renames=RENAMES, yes=True)
+        assert (await client.get_counts()).imputed_totals.tolist() == [0, 5, 0]
+        for _ in range(2):
+            async with Site(coordinator.endpoint, name="east", state_dir=tmp_path) as site:
+                await site.add_events([event | {"wind": "calm"} for event in events])
+        assert (await client.get_counts()).imputed_totals.tolist() == [0, 15, 10]
+
+
+async def test_only_an_admin_may_migrate(tmp_path):
+    for role in "coordinator", "analyst", "admin":
+        create_key(tmp_path, role, [role])
+    async with Coordinator(OLD, bind=BIND, keys=tmp_path) as coordinator:
+        async with Client(coordinator.endpoint, keys=tmp_path, key_name="analyst") as client:
+            with pytest.raises(ProtocolError, match="may not migrate the network"):
+                await client.migrate_network(ADDED_STATE)
+        async with Client(coordinator.endpoint, keys=tmp_path, key_name="admin") as client:
+            assert (await client.migrate_network(ADDED_STATE)).is_applied
