@@ -98,6 +98,8 @@ class HeaderMatcher:
     def _align_header(self) -> Header | None:
         """Return the header, with a further column if the first row has a row name or ends with a separator."""
         header, columns = self._best_header, self._best_columns
+        if read_escaped_record(self._row_texts, header.separator, len(header.names))[1]:
+            return header
         field_count = len(header.names) + 1
         fields = read_escaped_record(self._row_texts, header.separator, field_count)[1]
         fields = fields or split_fields("\n".join(self._row_texts), header.separator) or []

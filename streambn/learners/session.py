@@ -126,7 +126,7 @@ class WorkerSession:
     def _check_disclosure(self, reason: str, schema_row_count: int = 0) -> None:
         """Refuse a disclosure unless it is allowed. `schema_row_count` counts the rows that a summary discloses."""
         if not self._allow_rows:
-            raise TrainingError(f"{reason}. To permit that, start the worker with --allow-rows.")
+            raise TrainingError(f"{reason}. To permit that, start the worker with `allow_rows=True`.")
         self._schema_row_count = max(self._schema_row_count, schema_row_count)
 
     def _describe_table(self, job: messages.Job, labels: messages.Labels | None) -> messages.TableDescription:

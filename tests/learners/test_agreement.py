@@ -105,7 +105,7 @@ def test_replies_hold_no_number_or_identifier_of_a_row():
 )
 def test_disclosure_requires_allow_rows(tables, options, message):
     channel = RecordingChannel(tables)
-    with pytest.raises(TrainingError, match=f"{message}.*--allow-rows"):
+    with pytest.raises(TrainingError, match=f"{message}.*allow_rows=True"):
         channel.train_model(**options)
     assert b"patient" not in channel.replies
 

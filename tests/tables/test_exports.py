@@ -69,6 +69,16 @@ def test_backslash_escapes_only_in_a_record_that_is_otherwise_malformed(note, ch
     store.assert_counts([DRY, WET])
 
 
+@pytest.mark.parametrize(("field", "state"), [(r"Paris\, {}", "Paris, {}"), (r'"\"Paris\", {}"', '"Paris", {}')])
+def test_escaped_separator_in_every_row_adds_no_column(field, state, tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("ok,city\n" + f"1,{field.format('TX')}\n0,{field.format('KY')}\n" * 10)
+    states = {"ok": ["0", "1"], "city": [state.format("KY"), state.format("TX")]}
+    assert Store(Network(states)).read_sources(path).counts.tolist() == [10] * 4
+    assert Store(Network(states)).read_sources(path).rejected_rows == []
+    assert set(train_classifier("naive-bayes", path, "city").predict(path)) == set(states["city"])
+
+
 def test_escaped_value_matches_its_state():
     network = Network({"path": ["C:\\temp", "a\tb"], "n": ["1"]})
     assert read_text("path\tn\nC:\\\\temp\t1\nC:\\temp\t1\na\\tb\t1\n", network=network).counts.tolist() == [2, 1, 3]

@@ -81,7 +81,7 @@ class SocketChannel:
         if len(names) < self._worker_count:
             raise TrainingError(
                 f"Only {len(names)} of {self._worker_count} workers joined at {self.endpoint} in {start_timeout:g} s"
-                f"{': ' + format_names(names) if names else ''}. Start the others, or raise --start-timeout."
+                f"{': ' + format_names(names) if names else ''}. Start the others, or raise `start_timeout=`."
             )
         return names
 
@@ -188,7 +188,7 @@ class SocketChannel:
         if any(peer.name == join.name for peer in self._peers.values()):
             raise ProtocolError(f"Another worker has the name {quote_text(join.name)}.")
         if len(self._peers) == self._worker_count:
-            raise ProtocolError(f"The run already has the {self._worker_count} workers that --workers gives.")
+            raise ProtocolError(f"The run already has the {self._worker_count} workers that `workers=` gives.")
         self._peers[route] = _Peer(join.name, frames.PayloadLink(partial(self._send_frame, route)))
         self._send_frame(route, _HEARTBEAT)
         if not self._check_processes:

@@ -72,7 +72,7 @@ class Worker:
             if not self._is_accepted and self._silent_seconds > self._start_timeout:
                 raise ResponseTimeoutError(
                     f"No driver answered at {self._dealer.endpoint} in {self._start_timeout:g} s. Start `streambn "
-                    "classifier train` with --bind, correct --connect, or raise --start-timeout."
+                    "classifier train` with `bind=`, correct `connect=`, or raise `start_timeout=`."
                 )
             if self._is_accepted:
                 self._send_frame(frames.Heartbeat())

@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from streambn.errors import SourceError, quote_text
+from streambn.tables.csv.escapes import read_escaped_record
 from streambn.tables.csv.header import SPACED_HEADER_PATTERN, Header, parse_name
 from streambn.tables.csv.tokenizer import split_records
 from streambn.tables.values import fold_name, get_value_key
@@ -87,8 +88,10 @@ class HeaderInferrer:
 
 
 def _list_records(text: str, separator: str) -> list[_Record]:
-    records, start = [], 0
+    records, start, lines = list[_Record](), 0, text.split("\n")
     for line_count, fields in split_records(text, separator):
+        if records and len(fields) != len(records[0].fields) and "\\" in lines[start]:
+            fields = read_escaped_record([lines[start]], separator, len(records[0].fields))[1] or fields
         names = {field: fold_name(parse_name(field)) for field in set(fields)}
         if cells := {index: names[field] for index, field in enumerate(fields) if names[field]}:
             records.append(_Record(start, start + line_count, fields, cells))
