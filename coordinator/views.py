@@ -75,7 +75,18 @@ class ViewBuilder:
                     list(map(bool, restarts)), np.add.reduceat(estimates, network.cell_offsets[:-1]), np.inf
                 )
                 effective_counts = np.minimum(effective_counts, limits)
+        if self._registry.imputed_totals.any():
+            if effective_counts is None:
+                effective_counts = np.add.reduceat(counts, network.cell_offsets[:-1])
+            effective_counts = effective_counts * self._compute_observed_shares()
         return CountStatistics(network, counts, self._settings.pseudo_counts, variances, effective_counts, is_complete)
+
+    def _compute_observed_shares(self) -> FloatArray:
+        """Return the share of each variable's unweighted counts that is not imputed."""
+        estimates = self._registry.counter.compute_unweighted_estimates()
+        totals = np.maximum(np.add.reduceat(estimates, self._settings.network.cell_offsets[:-1]), 1)
+        observed_shares: FloatArray = np.maximum(totals - self._registry.imputed_totals, 1) / totals
+        return observed_shares
 
     def _count_skipped_events(self, estimates: FloatArray) -> FloatArray:
         """Return, for each variable, the events that its unweighted `estimates` lack."""

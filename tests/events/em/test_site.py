@@ -1,5 +1,7 @@
 import asyncio
+import math
 
+import numpy as np
 import pytest
 
 import streambn
@@ -26,3 +28,18 @@ def test_imputed_counts_reach_the_coordinator_and_outlast_restarts(tmp_path):
         status, answer = asyncio.run(run_services(batches))
         assert answer.probability == pytest.approx(codes[:, 1].mean(), abs=0.01)
         assert [variable.skipped_share for variable in status.variables] == [0, 0]
+
+
+async def test_imputed_values_do_not_narrow_credible_intervals():
+    codes = sample_rain_codes(6000)
+    codes[:3000, 0] = -1
+    np.random.default_rng(0).shuffle(codes)
+    observed_count = (codes[:, 0] >= 0).sum()
+    async with streambn.Coordinator(RAIN_NETWORK, bind="tcp://127.0.0.1:0") as coordinator:
+        async with streambn.Site(coordinator.endpoint, name="east") as site:
+            await site.add_events(codes)
+        async with streambn.Client(coordinator.endpoint) as client:
+            for exact in (False, True):
+                answer = await client.get_probability({"rain": "yes"}, exact=exact)
+                standard_error = math.sqrt(answer.probability * (1 - answer.probability) / observed_count)
+                assert answer.credible_upper - answer.credible_lower == pytest.approx(3.92 * standard_error, rel=0.02)
