@@ -72,9 +72,12 @@ class HistoryApi:
     async def get_latest_changes(self, request: web.Request) -> web.Response:
         """Test the variables and sites in the latest interval up to `until`."""
         records = self._list_records((await read_parameters(request, _IntervalParameters)).until)[-2:]
+        version = self._store.version
         if records == self._store.records[-2:]:
-            return create_json_response(await self.load_latest_changes(timeout=None))
-        compare_records = partial(self._compare_records, records, self._store.version)
+            changes = await self.load_latest_changes(timeout=None)
+            if self._latest_key == ([record.time for record in records], version):
+                return create_json_response(changes)
+        compare_records = partial(self._compare_records, records, version)
         return create_json_response(await self._executor.submit_job(get_client_route(request), compare_records))
 
     async def load_latest_changes(self, timeout: float | None = _SCRAPE_TIMEOUT) -> LatestChanges:

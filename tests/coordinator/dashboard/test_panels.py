@@ -216,6 +216,15 @@ async def test_polling_keeps_selected_text(page, deployment, selector):
     assert (await page.evaluate("getSelection().toString()")).strip() == await element.text_content()
 
 
+async def test_http_gives_no_counts_of_one_site(page, deployment):
+    await open_page(page, deployment)
+    url = f"{deployment.url}api/changes/latest?until={deployment.times[14]}"
+    site = (await (await page.request.get(url)).json())["sites"][0]
+    assert site.keys() == {"name", "event_count", "rest", "own_past"}
+    assert site["rest"].keys() == site["own_past"].keys() == {"variable", "divergence", "is_changed"}
+    assert (await page.request.get(f"{url}&site=east")).status == 400
+
+
 async def test_sites_show_their_traffic(page, deployment):
     await open_page(page, deployment)
     for label in ("Sent", "Received"):
