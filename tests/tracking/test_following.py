@@ -1,6 +1,7 @@
 import gzip
 import os
 import random
+import threading
 import time
 from pathlib import Path
 
@@ -46,6 +47,27 @@ def test_random_schedule_counts_every_event_once(tmp_path, store, seed):
         wait_for_settling()
     store.assert_counts(log.events)
     assert store.rejected_rows == []
+
+
+@pytest.mark.parametrize("event_count", [0, 3])
+def test_copytruncate_between_two_reads_of_a_named_log_is_counted(tmp_path, store, event_count):
+    """The log has no counted rows, or starts with them again, so only the rotated file shows the rotation."""
+    path, stop = tmp_path / "a.csv", threading.Event()
+    path.write_text(HEADER + format_rows(EVENTS[:event_count]))
+    batches = store.create_batches([path], stop, follow=True)
+    store.commit_batch(next(batches))
+    wait_for_settling()
+    (tmp_path / "a.csv.1").write_text(HEADER + format_rows(EVENTS[:5]))
+    time.sleep(0.02)
+    path.write_text(HEADER + format_rows(EVENTS[:4]))
+    timer = threading.Timer(10, stop.set)
+    timer.start()
+    for batch in batches:
+        store.commit_batch(batch)
+        if store.event_count >= 9:
+            stop.set()
+    timer.cancel()
+    store.assert_counts(EVENTS[:5] + EVENTS[:4])
 
 
 def test_line_waits_for_its_line_break_across_a_restart(tmp_path, store):

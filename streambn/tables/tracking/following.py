@@ -22,7 +22,7 @@ from streambn.tables.sources.files import (
     open_event_file,
     resolve_path,
 )
-from streambn.tables.sources.listing import Sources, list_file_versions, list_names
+from streambn.tables.sources.listing import Sources, list_file_versions, list_log_files, list_names
 from streambn.tables.sources.names import is_backup_path, parse_log_path
 from streambn.tables.tracking.positions import Position
 from streambn.tables.tracking.tracker import FileTracker, MovedFileError
@@ -80,6 +80,9 @@ class FileFollower:
         self._table = tracker.table
         self._files: dict[_Inode, _FollowedFile] = {}
         self._listed_inodes: dict[str, _Inode] = {}
+        self._log_paths = {parse_log_path(resolve_path(name)).log_path for name in sources.files}
+        self._log_directory_versions = dict.fromkeys(str(Path(path).parent) for path in self._log_paths)
+        self._log_versions: dict[str, FileVersion] = {}
         self._located_names: list[str] = []
         self._closed_versions: dict[str, FileVersion] = {}
         self._unopened_names: list[str] = []
@@ -112,7 +115,7 @@ class FileFollower:
         start_time, tracker = time.monotonic(), self._tracker
         versions = list_file_versions(self._sources, tracker.options.format)
         rotated_versions = {path: version for path in tracker.rotated_paths if (version := get_file_version(path))}
-        inodes = {name: version.inode for name, version in (rotated_versions | versions).items()}
+        inodes = {name: version.inode for name, version in (self._list_logs() | rotated_versions | versions).items()}
         self._scan_time = start_time + max(POLL_SECONDS, (time.monotonic() - start_time) / _MAX_TIME_SHARE)
         moved_files = [followed for followed in self._files.values() if followed.is_moved]
         if moved_files or inodes != self._listed_inodes:
@@ -135,6 +138,13 @@ class FileFollower:
             for name in reversed(self._located_names)
             if name in versions and name not in self._closed_versions and versions[name].inode not in self._files
         ]
+
+    def _list_logs(self) -> dict[str, FileVersion]:
+        """Return all files of the named logs. A copytruncate between two reads may show only as a new rotated file."""
+        versions = {directory: get_file_version(directory) for directory in self._log_directory_versions}
+        if versions != self._log_directory_versions:
+            self._log_directory_versions, self._log_versions = versions, list_log_files(self._log_paths)
+        return self._log_versions
 
     def _get_own_position(self, followed: _FollowedFile) -> Position | None:
         """A position passes to another file that continues it, such as a compressed copy."""
