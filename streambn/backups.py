@@ -50,7 +50,9 @@ def _copy_directory(source: Path, target: Path) -> datetime | None:
         if path.is_dir():
             _copy_directory(path, target / path.name)
         elif path.is_file() and not (has_database and path.name.startswith(DATABASE_NAME)):
-            shutil.copy(path, target)
+            # The service may have renamed a temporary file since the listing.
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy(path, target)
     backup_time = None
     if has_database:
         # Opening verifies every checksum and the commit count.
