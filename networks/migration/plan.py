@@ -29,6 +29,8 @@ def create_plan(migration: Migration, counts: FloatArray | None = None) -> Migra
         changes += _describe_family(migration, variable, renames)
     removal = "The variable is removed, with the counts of its CPD."
     changes += [NetworkChange(name, "discarded", removal, True) for name in old.variables if name not in renames]
+    if not changes and old != new:
+        changes.append(NetworkChange(None, "kept", "The settings are written differently, with the same meaning."))
     return MigrationPlan(changes, any(change.discards_counts for change in changes), RESTART_PRIOR_EVENTS)
 
 

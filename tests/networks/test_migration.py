@@ -79,6 +79,11 @@ def test_changes_of_states_and_settings(old, new, renames, expected_counts, disc
     assert create_plan(migration).discards_counts == discards_counts
 
 
+def test_networks_with_different_fingerprints_have_a_change():
+    [change] = create_plan(create_migration(create_network("a b"), create_network("a b", column="x"))).changes
+    assert change.effect == "kept"
+
+
 def test_plan_gives_the_events_in_the_other_state():
     migration = create_migration(LETTERS, create_network("a b c rest", other="rest"))
     [change] = create_plan(migration, np.array([1.0, 2.0, 4000.0])).changes
