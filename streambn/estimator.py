@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -47,6 +47,7 @@ class Estimator:
         self.network, file_cpds = read_network_source(initial_counts or network)
         self._pseudo_counts = compute_pseudo_counts(self.network, prior, prior_events, file_cpds)
         options = ReadOptions(format, encoding, collect_names(unobserved), duplicates=duplicates, incomplete=incomplete)
+        self._options = options
         self._counter = StoringCounter(self.network, options)
         self._accumulator = EventAccumulator(self.network, options, self._counter)
         # The imputed counts by cell and by variable, until more events are added.
@@ -60,6 +61,19 @@ class Estimator:
             self._drained_event_count = initial_counts.event_count
             if not prior:
                 self._pseudo_counts = initial_counts.pseudo_counts
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The accumulator holds caches that cannot be pickled, so its events move to the counts.
+        self._drain_events()
+        state = self.__dict__ | {"_rows": self._counter.rows}
+        return {name: value for name, value in state.items() if name not in ("_accumulator", "_counter")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._counts = self._counts.copy()  # joblib may supply a read-only memory map.
+        self._counter = StoringCounter(self.network, self._options)
+        self._counter.rows = self.__dict__.pop("_rows")
+        self._accumulator = EventAccumulator(self.network, self._options, self._counter)
 
     @property
     def event_count(self) -> int:
@@ -99,12 +113,15 @@ class Estimator:
         imputed_totals = self._imputed_totals + np.add.reduceat(counts, self.network.cell_offsets[:-1])
         return Counts(self.network, self.event_count, self._counts + counts, imputed_totals, self._pseudo_counts)
 
-    def _update_counts(self) -> tuple[FloatArray, FloatArray]:
-        """Add the latest events to the counts of complete families, and return the imputation."""
+    def _drain_events(self) -> None:
         if batch := self._accumulator.drain_batch():
             self._counts += batch.counts
             self._drained_event_count += batch.event_count
             self._imputation = None
+
+    def _update_counts(self) -> tuple[FloatArray, FloatArray]:
+        """Add the latest events to the counts of complete families, and return the imputation."""
+        self._drain_events()
         if self._imputation is None:
             self._imputation = self._counter.compute_imputed_counts(self._counts, self._pseudo_counts)
         return self._imputation

@@ -1,9 +1,11 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
 
 import streambn
+from streambn import load_model
 from streambn.errors import ParameterError
 
 
@@ -55,3 +57,17 @@ def test_prior_events_weight_the_given_cpds(network):
 def test_prior_events_need_cpds():
     with pytest.raises(ParameterError, match="no CPDs"):
         streambn.Estimator(streambn.load_network("asia"), prior_events=8)
+
+
+def test_pickled_estimator_keeps_buffered_and_incomplete_events():
+    estimator = Estimator("asia", prior="auto")
+    events = load_model("asia").sample_events(200, seed=1).to_pylist()
+    estimator.add_events([event | {"smoke": None} for event in events[:100]])
+    estimator.add_events(events[100])
+    restored = pickle.loads(pickle.dumps(estimator))
+    reference = Estimator("asia", prior="auto")
+    reference.add_events([event | {"smoke": None} for event in events[:100]] + events[100:])
+    for instance in estimator, restored:
+        instance.add_events(events[101:])
+        assert instance.event_count == 200
+        assert instance.get_model().cpds == pytest.approx(reference.get_model().cpds)

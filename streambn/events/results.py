@@ -101,12 +101,16 @@ class PredictTask(Task):
         return [create_dictionary_array(indices, self._states), *probabilities]
 
 
+def validate_alert_rate(alert_rate: float) -> None:
+    if not isinstance(alert_rate, Real) or not 0 < alert_rate < 1:
+        raise ParameterError(f"`alert_rate=` must be a number between 0 and 1, not {alert_rate!r}.")
+
+
 class DetectTask(Task):
     """Gives each event's anomaly score and p-value, whether that is at most `alert_rate`, and `reasons` reasons."""
 
     def __init__(self, network: Network, alert_rate: float, reasons: int) -> None:
-        if not isinstance(alert_rate, Real) or not 0 < alert_rate < 1:
-            raise ParameterError(f"`alert_rate=` must be a number between 0 and 1, not {alert_rate!r}.")
+        validate_alert_rate(alert_rate)
         if not isinstance(reasons, Integral) or not 0 <= reasons <= network.variable_count:
             raise ParameterError(
                 f"`reasons=` must be an integer from 0 to the number of variables, {network.variable_count}, "

@@ -27,14 +27,17 @@ class RowStore:
         # The start of each spilled chunk, and the end of the last.
         self._offsets = [0]
 
+    def __getstate__(self) -> tuple[int, list[WeightedRows]]:
+        return self._max_memory_size, list(self.iterate_rows())
+
+    def __setstate__(self, state: tuple[int, list[WeightedRows]]) -> None:
+        RowStore.__init__(self, state[0])
+        for rows in state[1]:
+            self._add_chunk(rows)
+
     def add_rows(self, codes: Codes) -> None:
         """Add events, or raise `StorageError` and add none."""
-        if self._memory_size > self._max_memory_size:
-            self._merge_chunks()
-            if 2 * self._memory_size > self._max_memory_size:
-                self._spill_chunk()
-        self._chunks.append(merge_rows(codes))
-        self._memory_size += _measure_rows(self._chunks[-1])
+        self._add_chunk(merge_rows(codes))
 
     def iterate_rows(self) -> Iterator[WeightedRows]:
         for offset in self._offsets[:-1]:
@@ -56,6 +59,14 @@ class RowStore:
             self._chunks, self._memory_size = chunks[:chunk_count], memory_size
             del self._offsets[offset_count:]
             raise
+
+    def _add_chunk(self, rows: WeightedRows) -> None:
+        if self._memory_size > self._max_memory_size:
+            self._merge_chunks()
+            if 2 * self._memory_size > self._max_memory_size:
+                self._spill_chunk()
+        self._chunks.append(rows)
+        self._memory_size += _measure_rows(rows)
 
     def _merge_chunks(self) -> None:
         if len(self._chunks) > 1:
