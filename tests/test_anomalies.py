@@ -76,10 +76,10 @@ def test_wide_bin_is_stranger_than_an_equally_probable_narrow_bin_in_any_unit():
     assert scores[0] == scores[1]
 
 
-@pytest.mark.parametrize("file_name", ["model.toml", "model.counts"])
+@pytest.mark.parametrize("file_name", ["model.toml", "model.parquet"])
 def test_saved_model_is_smoothed_like_the_original(file_name, tmp_path):
     estimator, path = fit_model(create_requests()), tmp_path / file_name
-    save_counts(estimator.get_counts(), path) if path.suffix == ".counts" else estimator.get_model().save(path)
+    save_counts(estimator.get_counts(), path) if path.suffix == ".parquet" else estimator.get_model().save(path)
     events = [{"path": "/", "latency": latency} for latency in (100, 300, 1e6)]
     assert load_model(path).detect_anomalies(events) == estimator.get_model().detect_anomalies(events)
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import streambn
-from streambn import load_model
 from streambn.errors import ParameterError
 
 
@@ -60,12 +59,12 @@ def test_prior_events_need_cpds():
 
 
 def test_pickled_estimator_keeps_buffered_and_incomplete_events():
-    estimator = Estimator("asia", prior="auto")
-    events = load_model("asia").sample_events(200, seed=1).to_pylist()
+    estimator = streambn.Estimator("asia", prior="auto")
+    events = streambn.load_model("asia").sample_events(200, seed=1).to_pylist()
     estimator.add_events([event | {"smoke": None} for event in events[:100]])
     estimator.add_events(events[100])
     restored = pickle.loads(pickle.dumps(estimator))
-    reference = Estimator("asia", prior="auto")
+    reference = streambn.Estimator("asia", prior="auto")
     reference.add_events([event | {"smoke": None} for event in events[:100]] + events[100:])
     for instance in estimator, restored:
         instance.add_events(events[101:])

@@ -18,7 +18,7 @@ def test_file_counts_and_coordinator_give_the_same_alerts(workspace):
     (workspace.directory / "today.csv").write_text("id,rain,road\n1,no,dry\n2,yes,dry\n3,hail,dry\n4,,wet\n")
     workspace.start_coordinator("network.toml")
     workspace.run("site", "past.csv", "--name", "east")
-    for output in "model.toml", "model.counts":
+    for output in "model.toml", "model.parquet":
         workspace.run("fit", "network.toml", "past.csv", "-o", output)
     arguments = (
         "detect",
@@ -31,7 +31,7 @@ def test_file_counts_and_coordinator_give_the_same_alerts(workspace):
         "--output-format",
         "jsonl",
     )
-    sources = [], ["--site", "east"], ["--network", "model.toml"], ["--network", "model.counts"]
+    sources = [], ["--site", "east"], ["--network", "model.toml"], ["--network", "model.parquet"]
     results = [workspace.run(*arguments, *source, expected_status=1) for source in sources]
     assert len({result.stdout for result in results}) == 1
     alert, invalid = map(json.loads, results[0].stdout.splitlines())
