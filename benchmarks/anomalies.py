@@ -69,7 +69,7 @@ def describe_reasons(model: streambn.Model, table: pd.DataFrame) -> str:
     is_alert = after["is_anomaly"] & (after["anomaly_score"] != before["anomaly_score"])
     is_correct = after["variable"] == choices
     selections = is_alert & ~before["is_anomaly"], is_alert
-    return " | ".join(f"{is_correct[selection].mean():.0%} of {selection.sum():,}" for selection in selections)
+    return " | ".join(f"{is_correct[selection].sum():,} of {selection.sum():,}" for selection in selections)
 
 
 def report_tables(directory: Path) -> None:

@@ -148,7 +148,9 @@ class RequestHandler:
         )
 
     def _serialize_model(self, view: ModelView) -> SerializedModel:
-        return SerializedModel(self._network_bytes, serialize_cpds(view.cpds), view.epsilon, view.stale_sites)
+        event_count = view.event_count if view.weighted_event_count is None else view.weighted_event_count
+        cpds = serialize_cpds(view.cpds)
+        return SerializedModel(self._network_bytes, cpds, view.epsilon, view.stale_sites, event_count)
 
 
 def _serialize_counts(selected: SelectedCounts) -> SerializedCounts:

@@ -29,10 +29,7 @@ def read_flights() -> pa.Table:
 async def learn_model(network: streambn.Network, flights: pa.Table) -> streambn.Model:
     """Let each airport count its own flights, and return the coordinator's model while the sites are still open."""
     async with contextlib.AsyncExitStack() as stack:
-        # With a prior, a combination that has never occurred gets a low score instead of minus infinity.
-        coordinator = await stack.enter_async_context(
-            streambn.Coordinator(network, bind="tcp://127.0.0.1:0", prior="auto")
-        )
+        coordinator = await stack.enter_async_context(streambn.Coordinator(network, bind="tcp://127.0.0.1:0"))
         for airport in pc.unique(flights["origin"]).to_pylist():
             site = await stack.enter_async_context(streambn.Site(coordinator.endpoint, name=airport))
             await site.add_events(flights.filter(pc.field("origin") == airport))
@@ -52,14 +49,14 @@ def report_anomalies() -> None:
     model = asyncio.run(learn_model(network, january))
     print(f"P(cancelled) = {model.get_probability({'dep_delay': '(missing)'}):.4f}")
 
-    scores = model.get_log_probabilities(february)
-    print(f"February's {len(scores):,} flights have a median log-probability of {np.median(scores):.1f}. The lowest:")
-    for index in np.argsort(scores)[:SHOWN_FLIGHT_COUNT]:
+    results = model.detect_anomalies(february)
+    print(f"{pc.sum(results['is_anomaly'])} of February's {len(results):,} flights are anomalies. The strangest:")
+    for index in np.argsort(-results["anomaly_score"].to_numpy())[:SHOWN_FLIGHT_COUNT]:
+        [result] = results.slice(index, 1).to_pylist()
         [flight] = february.slice(index, 1).to_pylist()
         print(
-            f"{scores[index]:6.1f}  February {flight['day']:2}  {flight['carrier']} {flight['flight']:<4} "
-            f"{flight['origin']}-{flight['dest']}  {flight['distance']} miles, {flight['air_time']} min in the air, "
-            f"delays {flight['dep_delay']} and {flight['arr_delay']} min"
+            f"p = {result['p_value']:.0e}  February {flight['day']:2}  {flight['carrier']} {flight['flight']:<4} "
+            f"{result['variable']} is {result['state']}, not {result['expected_state']}"
         )
 
 

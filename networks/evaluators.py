@@ -9,6 +9,9 @@ from streambn.networks.inference.scoring import Scorer
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.smoothing import SmoothedCpds, smooth_cpds
 
+# Sparse CPDs fit their own events better than new ones, so the reference events need more unseen combinations.
+_REFERENCE_STRENGTH = 1.5
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluators:
@@ -32,4 +35,5 @@ class Evaluators:
 
     @cached_property
     def p_value_estimator(self) -> PValueEstimator:
-        return PValueEstimator(self.network, self.smoothed.cpds, self.anomaly_scorer.compute_scores)
+        reference = smooth_cpds(self.network, self.cpds, self.event_count, _REFERENCE_STRENGTH)
+        return PValueEstimator(self.network, reference.cpds, self.anomaly_scorer.compute_scores)

@@ -28,6 +28,8 @@ FloatArray: TypeAlias = NDArray[np.float64]
 
 MISSING_CODE = -1
 
+# Variables and arcs.
+_MAX_DISPLAYED_ELEMENTS = 1000
 # A lone surrogate cannot be encoded in a message or a file.
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
 
@@ -110,6 +112,13 @@ class Network:
 
     def __repr__(self) -> str:
         return f"<Network: {self.variable_count} variables, {self.cell_count} cells>"
+
+    def _repr_svg_(self) -> str | None:
+        """Return the graph for a notebook, which falls back on `repr` if it is too large."""
+        from streambn.networks.drawing.svg import draw_svg
+
+        element_count = self.variable_count + sum(map(len, self.parent_indices))
+        return draw_svg(self) if element_count <= _MAX_DISPLAYED_ELEMENTS else None
 
     def _sort_topologically(self) -> tuple[int, ...]:
         try:

@@ -34,8 +34,10 @@ class SmoothedCpds:
     marginals: list[FloatArray]
 
 
-def smooth_cpds(network: Network, cpds: FloatArray, event_count: float | None) -> SmoothedCpds:
+def smooth_cpds(network: Network, cpds: FloatArray, event_count: float | None, strength: float = 1) -> SmoothedCpds:
     """Smooth `cpds`, which were estimated from `event_count` events. If that is None, it is inferred from them.
+
+    `strength` multiplies the number of seen states in each row.
 
     >>> network = Network({"rain": ["no", "yes"], "road": ["dry", "wet"]}, edges=[("rain", "road")])
     >>> smooth_cpds(network, np.array([0.5, 0.5, 0.8, 0.2, 0, 1]), 78).cpds.round(3).tolist()
@@ -52,7 +54,7 @@ def smooth_cpds(network: Network, cpds: FloatArray, event_count: float | None) -
         row_counts = event_count * row_probabilities[offsets[variable] : offsets[variable + 1], np.newaxis]
         state_totals = (row_counts * rows).sum(axis=0) + _MARGINAL_PRIOR / state_count
         marginals.append(state_totals / state_totals.sum())
-        backoff_weights = (rows > 0).sum(axis=1, keepdims=True).clip(min=1)
+        backoff_weights = strength * (rows > 0).sum(axis=1, keepdims=True).clip(min=1)
         # Without parents, the marginal is the row itself with a prior, so it needs no further discount.
         discounts = backoff_weights / (row_counts + backoff_weights) if len(rows) > 1 else 1
         rows[:] = np.where(rows > 0, rows, discounts * marginals[-1])

@@ -1,11 +1,12 @@
 """What a coordinator returns to its clients. The attribute names are the keys of the commands' JSON output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from streambn.display import format_html_table
 from streambn.errors import format_names
 
 SiteState: TypeAlias = Literal["open", "stale", "closed", "retired"]
@@ -32,6 +33,10 @@ def describe_window(window: Window) -> str:
     sites = f"of the site{'s' * (len(window.sites) > 1)} {format_names(window.sites)} " if window.sites else ""
     start = f"from {format_time(window.since)} " if window.since else ""
     return f"{sites}counted {start}until {format_time(window.until)}"
+
+
+def _get_fields(answer: object, base: type) -> dict[str, object]:
+    return {field.name: getattr(answer, field.name) for field in fields(base)}
 
 
 # These are dataclasses, because a `Struct` cannot inherit fields from two classes.
@@ -84,6 +89,9 @@ class AnswerContext:
 class Answer(AnswerContext, BoundedProbability):
     """The answer to a joint, marginal or conditional query."""
 
+    def _repr_html_(self) -> str:
+        return format_html_table([_get_fields(self, BoundedProbability)], _get_fields(self, AnswerContext))
+
 
 @dataclass(frozen=True)
 class Posterior(AnswerContext):
@@ -91,6 +99,10 @@ class Posterior(AnswerContext):
 
     variable: str
     distribution: dict[str, BoundedProbability]
+
+    def _repr_html_(self) -> str:
+        rows = [{"state": state, **vars(value)} for state, value in self.distribution.items()]
+        return format_html_table(rows, {"variable": self.variable, **_get_fields(self, AnswerContext)})
 
 
 @dataclass(frozen=True)
@@ -101,10 +113,17 @@ class MostProbable:
     probability: float
     log_probability: float | None
 
+    def _repr_html_(self) -> str:
+        rows = [{"variable": variable, "state": state} for variable, state in self.assignment.items()]
+        return format_html_table(rows, {name: value for name, value in vars(self).items() if name != "assignment"})
+
 
 @dataclass(frozen=True)
 class MostProbableAnswer(Answer, MostProbable):
     """A coordinator's `MostProbable`. It has tracking bounds only if the CPDs that it depends on are exact."""
+
+    def _repr_html_(self) -> str:
+        return MostProbable._repr_html_(self)
 
 
 QueryResult: TypeAlias = Answer | Posterior | dict[str, Posterior]

@@ -189,7 +189,7 @@ class Client:
 
         if selected := self._create_selection(selection):
             counts = await self._download_counts(selected, exact)
-            return Model(counts.network, counts.compute_cpds())
+            return Model(counts.network, counts.compute_cpds(), counts.event_count)
         result = await self._send_call(ModelCall(self._get_exact_timeout(exact)), SerializedModel)
         if result.stale_sites:
             logger.warning("The model may lack recent events of the stale sites %s.", format_names(result.stale_sites))
@@ -200,7 +200,7 @@ class Client:
                 "The model is within epsilon = %g, not exact: a retired site has inexact counts.", result.epsilon
             )
         network = decompress_network(result.network)
-        return Model(network, deserialize_cpds(network, result.cpds))
+        return Model(network, deserialize_cpds(network, result.cpds), result.event_count)
 
     async def get_counts(self, *, exact: bool = False, **selection: Unpack[SelectionOptions]) -> "Counts":
         """Download exact, unweighted counts with the prior. Without a selection, every open site must reply."""

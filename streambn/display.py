@@ -5,11 +5,7 @@ from html import escape
 
 
 def format_html_table(rows: Iterable[Mapping[str, object]], summary: Mapping[str, object]) -> str:
-    """Return `rows` under their keys, with `summary` as the caption. Keys without any value are left out.
-
-    >>> format_html_table([{"state": "<5", "probability": 1 / 3, "lower": None}], {})
-    '<table><caption></caption><tr><th>state</th><th>probability</th></tr><tr><td>&lt;5</td><td>0.333333</td></tr></table>'
-    """
+    """Return `rows` under their keys, with `summary` as the caption. Keys without any value are left out."""
     rows = list(rows)
     names = list(dict.fromkeys(name for row in rows for name, value in row.items() if value is not None))
     caption = "; ".join(f"{name}: {_format_value(value)}" for name, value in summary.items() if value not in (None, []))

@@ -73,6 +73,9 @@ class Model:
         # The inference caches hold locks, which cannot be pickled.
         return Model, (self.network, self.cpds, self.event_count)
 
+    def _repr_svg_(self) -> str | None:
+        return self.network._repr_svg_()
+
     def get_probability(self, event: Mapping[str, object], given: Terms = None, do: Terms = None) -> float:
         """Return P(event | given), where `event` maps variables to states. Other variables are summed out.
 

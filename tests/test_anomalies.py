@@ -57,8 +57,9 @@ def test_p_values_are_uniform_and_independent_of_batches_with_scattered_missing_
 def test_far_value_and_wrong_combination_are_explained_under_any_prior(prior):
     model = fit_model(create_requests(), prior=prior).get_model()
     events = [{"path": "/", "latency": latency} for latency in (100, 1e6, 300, None)]
-    usual, far, misplaced, incomplete = model.detect_anomalies(events, reasons=2).to_pylist()
+    usual, far, misplaced, incomplete = model.detect_anomalies(events, 0.01, reasons=2).to_pylist()
     assert [row["is_anomaly"] for row in (usual, far, misplaced, incomplete)] == [False, True, True, False]
+    assert far["p_value"] < 1e-4
     assert far["anomaly_score"] > misplaced["anomaly_score"] > usual["anomaly_score"]
     lower, upper = map(float, far["expected_state"][1:-1].split(","))
     assert (far["variable"], far["state"][-4:], 80 < lower < upper < 120) == ("latency", "inf)", True)

@@ -21,10 +21,10 @@ def test_flights_are_counted_by_airport_and_scored(tmp_path):
         assert f"{airport} counted {flight_count:,} flights." in output
     cancelled_share = float(re.search(r"P\(cancelled\) = (\S+)", output)[1])
     assert cancelled_share == pytest.approx(january["dep_delay"].isna().mean(), rel=0.1)
-    median = float(re.search(r"median log-probability of (-\d+\.\d)", output)[1])
-    scores = [float(score) for score in re.findall(r"^ *(\S+)  February", output, re.MULTILINE)]
-    assert len(scores) == 5
-    assert -100 < min(scores) <= max(scores) < median - 5
+    assert 5 <= int(re.search(r"(\d+) of February's 24,951 flights", output)[1]) < 250
+    p_values = [float(text) for text in re.findall(r"^p = (\S+)  February .* is .*, not ", output, re.MULTILINE)]
+    assert len(p_values) == 5
+    assert max(p_values) < 1e-4
 
 
 def test_pgmpy_model_moves_from_its_prior_to_the_data(tmp_path):

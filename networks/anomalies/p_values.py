@@ -19,11 +19,11 @@ from streambn.networks.sampling import Sampler
 _MAX_REFERENCE_EVENTS = 2**16
 _MAX_ENTRIES = 2**24
 # For each equal part of the sample, the expected number of variables per event that get a uniformly random state.
-_NOISE_LEVELS = (0, 0, 0.5, 3)
-_MAX_NOISE_SHARE = 0.5
+_NOISE_LEVELS = (0, 0, 0.7, 4)
+_MAX_NOISE_SHARE = 0.9
 # Each pattern of missing values needs its own reference scores. A subsample of the first size gives the p-values down
 # to the second number, and only smaller ones need the next stage.
-_STAGES = ((256, 0.1), (2048, 0.005), (16384, 0.0))
+_STAGES = ((1024, 0.1), (4096, 0.01), (16384, 0.0))
 _MAX_CACHED_SCORES = 2**22
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import fmean
 
-from streambn.networks.network import Network
+from streambn.networks.drawing.graph import Graph
 
 # Lengths are in pixels, for names in a monospace font of FONT_SIZE.
 FONT_SIZE = 12
@@ -67,9 +67,10 @@ class Layout:
     arcs: tuple[Arc, ...]
 
 
-def compute_layout(network: Network) -> Layout:
+def compute_layout(network: Graph) -> Layout:
     """Return the position of each variable and the route of each arc.
 
+    >>> from streambn import Network
     >>> layout = compute_layout(Network({"a": ["x"], "b": ["x"]}, edges=[("a", "b")]))
     >>> layout.boxes[0].y == layout.boxes[1].y, layout.arcs[0].points
     (True, ((40, 27), (88, 27)))
@@ -116,7 +117,7 @@ def _measure_label(label: str) -> int:
     return int(column_count * _CHARACTER_WIDTH) + 1
 
 
-def _assign_ranks(network: Network, children: Sequence[Sequence[int]]) -> list[int]:
+def _assign_ranks(network: Graph, children: Sequence[Sequence[int]]) -> list[int]:
     """Return each variable's layer: after its parents, and next to its children where that shortens more arcs."""
     ranks = [0] * network.variable_count
     for variable in network.topological_order:
@@ -130,7 +131,7 @@ def _assign_ranks(network: Network, children: Sequence[Sequence[int]]) -> list[i
 class _LayeredGraph:
     """Vertices are the variables, followed by the waypoints. Every link joins two adjacent layers."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Graph) -> None:
         self._variable_count = network.variable_count
         children: list[list[int]] = [[] for _ in network.variables]
         for child, parents in enumerate(network.parent_indices):

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import pairwise
 
+from streambn.networks.drawing.graph import Graph
 from streambn.networks.drawing.layout import FONT_SIZE, Arc, Box, compute_layout, escape_name
-from streambn.networks.network import Network
 
 _ARROW_LENGTH = 8
 _MAX_LISTED_STATES = 12
@@ -21,7 +21,7 @@ _STYLE = (
 )
 
 
-def draw_svg(network: Network, selected_variable: int | None = None) -> str:
+def draw_svg(network: Graph, selected_variable: int | None = None) -> str:
     """Return an SVG document. Names are text, tooltips list the states, and `selected_variable` is highlighted."""
     layout = compute_layout(network)
     lines = [

@@ -149,6 +149,7 @@ class SerializedModel(Struct, frozen=True):
     cpds: bytes
     epsilon: float | None
     stale_sites: list[str]
+    event_count: float | None = None
 
 
 class SerializedCounts(Struct, frozen=True):

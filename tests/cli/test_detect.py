@@ -37,8 +37,9 @@ def test_file_counts_and_coordinator_give_the_same_alerts(workspace):
     alert, invalid = map(json.loads, results[0].stdout.splitlines())
     assert (alert["id"], alert["is_anomaly"], alert["error"]) == ("2", True, None)
     assert (alert["variable"], alert["state"], alert["expected_state"]) == ("road", "dry", "wet")
-    # The unseen state gets its marginal, 5 / 13, divided by one more than the row's 7 events.
-    assert alert["p_value"] == pytest.approx(7 / 13 * (5 / 13 / 8) / (1 + 5 / 13 / 8), rel=0.05)
+    # The unseen state gets its marginal, discounted by the row's 7 events.
+    unseen_weight = 5 / 13 * 1.5 / (7 + 1.5)
+    assert alert["p_value"] == pytest.approx(7 / 13 * unseen_weight / (1 + unseen_weight), rel=0.05)
     assert (invalid["id"], invalid["is_anomaly"], "hail" in invalid["error"]) == ("3", None, True)
     assert "Alerts: 1 of 3 events" in results[0].stderr
     assert workspace.get_json("evaluate", "past.csv") == workspace.get_json("evaluate", "past.csv", *sources[2])
