@@ -103,7 +103,8 @@ class BayesianNetworkClassifier(ClassifierMixin, _NetworkEstimator):  # type: ig
     def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
         """Return each event's most probable class."""
         indices = self.predict_proba(X).argmax(axis=1)
-        return np.take(self.classes_, indices)
+        labels: NDArray[Any] = self.classes_[indices]
+        return labels
 
     def _add_batch(self, features: Any, labels: Any, classes: Any, *, is_first: bool) -> Self:
         table = self._convert_features(features, is_first=is_first)

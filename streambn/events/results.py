@@ -1,7 +1,7 @@
 """Arrow tables of events, and of their scores, predictions and anomalies."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -101,8 +101,8 @@ class PredictTask(Task):
         return [create_dictionary_array(indices, self._states), *probabilities]
 
 
-def validate_alert_rate(alert_rate: float) -> None:
-    if not isinstance(alert_rate, Real) or not 0 < alert_rate < 1:
+def validate_alert_rate(alert_rate: object) -> None:
+    if not isinstance(alert_rate, Real) or not 0 < float(alert_rate) < 1:
         raise ParameterError(f"`alert_rate=` must be a number between 0 and 1, not {alert_rate!r}.")
 
 
@@ -111,7 +111,7 @@ class DetectTask(Task):
 
     def __init__(self, network: Network, alert_rate: float, reasons: int) -> None:
         validate_alert_rate(alert_rate)
-        if not isinstance(reasons, Integral) or not 0 <= reasons <= network.variable_count:
+        if not isinstance(reasons, int | np.integer) or not 0 <= reasons <= network.variable_count:
             raise ParameterError(
                 f"`reasons=` must be an integer from 0 to the number of variables, {network.variable_count}, "
                 f"not {reasons!r}."
