@@ -126,6 +126,7 @@ class CoordinatorStore:
         # The seconds by which the wall clock has gone back and not yet forward again.
         self._clock_lag = 0.0
         self._directory = MemoryDirectory() if path is None else StateDirectory(path, "coordinator")
+        self.restored_time = self._directory.backup_time
         self.count_directory = self._directory.path / "migrations" if isinstance(self._directory.path, Path) else None
         try:
             self.lineage, self.file_version = self._open_lineage(network)

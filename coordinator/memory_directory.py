@@ -13,6 +13,7 @@ class MemoryDirectory:
     """Has the interface of `StateDirectory`."""
 
     path = "in memory"
+    backup_time = None
 
     def __init__(self) -> None:
         self._sections: dict[str, dict[str, bytes]] = defaultdict(dict)

@@ -128,6 +128,7 @@ class Coordinator:
                 store.history,
                 start_time=time.monotonic(),
                 count_directory=store.count_directory,
+                restored_time=store.restored_time,
             )
             if interval := self._history_settings.interval:
                 has_sites = bool(self._machine.registry.records)

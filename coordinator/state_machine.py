@@ -10,6 +10,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,6 +77,7 @@ class CoordinatorStateMachine:
         get_wall_time: Callable[[], float] = time.time,
         start_time: float = 0.0,
         count_directory: Path | None = None,
+        restored_time: datetime | None = None,
     ) -> None:
         self.traffic = Traffic()
         self._rng = rng
@@ -85,6 +87,7 @@ class CoordinatorStateMachine:
         self._get_wall_time = get_wall_time
         self._start_time = start_time
         self._count_directory = count_directory
+        self._restored_time = restored_time
         # The requests that a migration interrupted. They are repeated once it is committed.
         self._interrupted_requests: list[_ReceivedRequest] = []
         self._start_version(settings, records, tick or Tick())
@@ -99,7 +102,7 @@ class CoordinatorStateMachine:
         self.ticks: TickScheduler | None = None
         if settings.half_life and isinstance(counter, DecayingCounter):
             self.ticks = TickScheduler(self.registry, counter, settings.half_life, tick)
-        self.views = ViewBuilder(settings, self.registry, self.traffic)
+        self.views = ViewBuilder(settings, self.registry, self.traffic, self._restored_time)
         self.reads = ExactReads(self.registry, self._send_reply)
         self.history = HistoryReader(
             self._history_store,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from datetime import datetime
 
 import numpy as np
 from msgspec.structs import asdict
@@ -18,7 +19,10 @@ from streambn.queries import ModelView
 class ViewBuilder:
     """Builds views on demand. The CPDs are rebuilt only when counts have changed."""
 
-    def __init__(self, settings: Settings, registry: Registry, traffic: Traffic) -> None:
+    def __init__(
+        self, settings: Settings, registry: Registry, traffic: Traffic, restored_time: datetime | None
+    ) -> None:
+        self._restored_time = restored_time
         self._settings = settings
         self._registry = registry
         self._traffic = traffic
@@ -56,6 +60,7 @@ class ViewBuilder:
             sites=[records[name].get_status(now, self._registry.site_traffic[name]) for name in sorted(records)],
             variables=self._describe_variables(),
             half_life=self._settings.half_life,
+            restored_time=self._restored_time,
             network_version=self._settings.lineage.version,
             weighted_event_count=self._registry.counter.get_weighted_event_count(),
         )

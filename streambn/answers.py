@@ -272,6 +272,7 @@ class Status(Traffic, kw_only=True):
         half_life: In seconds, or None.
         weighted_event_count: The sum of the events' weights, or None without a half-life. No other field is weighted.
         network_version: The number of migrations so far.
+        restored_time: The time of the backup that the state directory began as, or None.
     """
 
     event_count: int
@@ -280,4 +281,5 @@ class Status(Traffic, kw_only=True):
     variables: list[VariableStatus]
     half_life: float | None = None
     weighted_event_count: float | None = None
+    restored_time: datetime | None = None
     network_version: int = 0

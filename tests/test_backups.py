@@ -126,13 +126,15 @@ def test_services_start_on_backups_that_were_taken_while_they_ran(workspace):
     output = workspace.run("backup", "--state-dir", ".streambn/coordinator", "--output", "copy").stdout
     backup_time = output.split()[-1].rstrip(".")
     assert "--output" in workspace.get_error("backup", "--state-dir", ".streambn/coordinator", "--output", "copy")
+    assert workspace.get_json("status")["restored_time"] is None
     for process in site, coordinator:
         process.send_signal(signal.SIGKILL)
 
     coordinator = workspace.start_coordinator("coin.toml", "--state-dir", "copy")
     assert backup_time in coordinator.log_path.read_text()
+    assert backup_time in workspace.run("status").stdout
     assert workspace.get_json("history", "list")["records"][-1]["event_count"] == 50
     workspace.run("site", "--name", "east", "--state-dir", "site-copy")
     status = workspace.get_json("status")
-    assert (status["event_count"], status["rejected_count"]) == (50, 1)
+    assert (status["restored_time"], status["event_count"], status["rejected_count"]) == (backup_time, 50, 1)
     assert "edge" in (workspace.directory / "site-copy/rejected.jsonl").read_text()

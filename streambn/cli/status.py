@@ -29,6 +29,8 @@ def run_status(all_variables: bool, as_json: bool, **connection: Any) -> None:
         f"{format_count(status.event_count, 'event')} from {format_count(len(status.sites), 'site')}, "
         f"{format_count(status.rejected_count, 'rejected row')}"
     )
+    if status.restored_time:
+        click.echo(f"Restored to the backup of {format_time(status.restored_time)}")
     if status.half_life:
         click.echo(f"Half-life {format_duration(status.half_life)}: {status.weighted_event_count:,.1f} weighted events")
     click.echo()

@@ -25,6 +25,7 @@ class FakeDisk(MemoryDirectory):
     """Each commit is atomic and durable."""
 
     path = _MissingPath()
+    backup_time = None
     expected_history = ()
 
     def create_copy(self):
