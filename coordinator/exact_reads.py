@@ -2,7 +2,7 @@
 
 Requests are numbered on arrival. A `Read` carries the latest number and the variables of all pending requests, so its
 reply serves every request up to that number. A site has one `Read` outstanding, and only its latest reading is kept:
-traffic and memory do not grow with the number of requests, and a silent site delays no reading of another.
+traffic and memory do not grow with the number of requests, and a stalled site delays no reading of another.
 """
 
 import functools

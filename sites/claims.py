@@ -9,6 +9,7 @@ A fingerprint is a sequence of short digests, so that one is a prefix of another
 import heapq
 import os
 import socket
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, filterfalse
@@ -16,16 +17,19 @@ from pathlib import Path
 
 from xxhash import xxh32_digest
 
+from streambn.errors import SourceError
 from streambn.protocol.reports import MAX_CLAIM_FINGERPRINT_BYTES, MAX_LOCATION_LENGTH, Claim, ClaimKind
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources import s3
+from streambn.tables.sources.files import EventFile, FileSource, open_event_file
 from streambn.tables.sources.listing import classify_sources, list_event_files, list_event_objects
-from streambn.tables.sources.names import is_event_file, is_hidden_name
+from streambn.tables.sources.names import is_event_file, is_hidden_name, parse_log_path
 from streambn.tables.sources.s3_client import S3_SCHEME, ObjectStoreError, get_endpoint
 
 # Beyond this, every site keeps the locations with the lowest hashes, so that the samples of a directory intersect.
 MAX_FILE_CLAIMS = 1024
 
+_DIGEST_SIZE = 4
 _HEAD_SIZE = 2**14
 _BLOCK_SIZE = 2**12
 _BOOT_ID_PATH = Path("/proc/sys/kernel/random/boot_id")
@@ -75,12 +79,16 @@ def select_file_claims(claims: Iterable[Claim]) -> frozenset[Claim]:
 
 def merge_claims(claims: frozenset[Claim], new_claims: frozenset[Claim]) -> frozenset[Claim]:
     """Add `new_claims`, and drop the claims that they supersede."""
-    new_fingerprints = {claim.location: claim.fingerprint for claim in new_claims}
+    new_prefixes = {
+        (claim.location, claim.fingerprint[:size])
+        for claim in new_claims
+        for size in range(0, len(claim.fingerprint) + 1, _DIGEST_SIZE)
+    }
     followed_sources = {claim.source for claim in new_claims if claim.kind is ClaimKind.FOLLOWED}
 
     def is_superseded(claim: Claim) -> bool:
         if claim.kind is ClaimKind.COUNTED:
-            return claim.location in new_fingerprints and new_fingerprints[claim.location].startswith(claim.fingerprint)
+            return (claim.location, claim.fingerprint) in new_prefixes
         return claim.kind is ClaimKind.READ or claim.source in followed_sources
 
     merged = new_claims.union(filterfalse(is_superseded, claims))
@@ -107,25 +115,35 @@ def _create_content_claim(name: str, info: s3.ObjectInfo | None) -> Claim:
         if (info := info or s3.find_object(name)) and info.size:
             fingerprint = _hash_text(f"{info.size} {info.entity_tag}")
     else:
-        location = f"{socket.gethostname()}:{os.path.realpath(name)}"
-        with suppress(OSError), Path(name).open("rb", buffering=0) as file:
-            fingerprint = b"".join(map(xxh32_digest, _read_samples(file.fileno())))
+        with suppress(OSError, SourceError), open_event_file(name, None, threading.Event()) as file:
+            fingerprint = b"".join(map(xxh32_digest, _read_samples(file)))
+        # Rotation and compression keep the location. The first digest spares comparing all files of a log in pairs.
+        log_path = parse_log_path(os.path.realpath(name)).log_path
+        location = f"{socket.gethostname()}:{log_path} {fingerprint[:_DIGEST_SIZE].hex()}"
     return Claim(format_location(location), fingerprint, ClaimKind.COUNTED, format_location(name))
 
 
-def _read_samples(descriptor: int) -> Iterator[bytes]:
-    """Yield ever more of the first lines, and then the block before each power of two."""
-    head = os.pread(descriptor, _HEAD_SIZE, 0)
+def _read_samples(file: EventFile) -> Iterator[bytes]:
+    """Yield ever more of the first lines, and then the block before each power of two.
+
+    Of a compressed file, only the first decompressed chunk is sampled.
+    """
+    chunk = FileSource(file).read_chunk() if file.compression else b""
+
+    def read_bytes(size: int, offset: int) -> bytes:
+        return chunk[offset : offset + size] if file.compression else file.read_bytes(size, offset)
+
+    head = read_bytes(_HEAD_SIZE, 0)
     line_ends = list(accumulate(len(line) + 1 for line in head.split(b"\n")[:-1]))
     # A single line is usually a header, which files with other events share.
     line_count = 1 if head.startswith(b"{") else 2
     if len(line_ends) < line_count and b"\0" in head:
-        yield head  # A small compressed or Parquet file.
+        yield head  # A small Parquet file.
     while line_count <= len(line_ends):
         yield head[: line_ends[line_count - 1]]
         line_count += max(1, line_count // 4)
     end = 2 * _HEAD_SIZE
-    while len(block := os.pread(descriptor, _BLOCK_SIZE, end - _BLOCK_SIZE)) == _BLOCK_SIZE:
+    while len(block := read_bytes(_BLOCK_SIZE, end - _BLOCK_SIZE)) == _BLOCK_SIZE:
         yield block
         end *= 2
 

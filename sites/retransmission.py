@@ -37,7 +37,7 @@ class Retransmission:
         self.frame = None
 
     def record_attempt(self, now: float) -> bool:
-        """Schedule the next attempt, and return whether the silence is long enough to reset the connection."""
+        """Schedule the next attempt, and return whether no reply has come for long enough to reset the connection."""
         self._delay = min(2 * self._delay, HEARTBEAT_INTERVAL)
         self.deadline = now + self._delay * self._rng.uniform(0.5, 1)
         if now < self._reset_time:

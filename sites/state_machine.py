@@ -327,7 +327,7 @@ class SiteStateMachine:
         self._check_run_history(self.checkpoint, welcome)
         self._apply_migrations(self.checkpoint, welcome)
         self.is_welcomed = True
-        # A replacement that is refused or never heard leaves the directory with its earlier incarnation.
+        # A replacement that is refused or never received leaves the directory with its earlier incarnation.
         self._needs_commit |= self.checkpoint.incarnation != self._incarnation
         self.checkpoint.incarnation = self._incarnation
         self._nonce = None
@@ -423,7 +423,7 @@ class SiteStateMachine:
             if count_time is None and weights.is_complete:
                 weight_bytes = encode_weights(weights.confirmed, update.cells)
         epoch.has_count_time = count_time is not None
-        # After a long silence the coordinator must assume that a report is old, so a heartbeat follows at once.
+        # After a long interval the coordinator must assume that a report is old, so a heartbeat follows at once.
         self._report_time = now if now < epoch.creation_time + STALE_TIMEOUT else -math.inf
         epoch.cells, epoch.is_final, epoch.creation_time = update.cells, self._is_closing, now
         report = Report(

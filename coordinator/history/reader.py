@@ -152,9 +152,9 @@ class HistoryReader:
         now: float,
         route: bytes | None,
     ) -> list[Instruction]:
-        """Read these sites, or all. One that has been silent for the stale timeout is not awaited."""
+        """Read these sites, or all. One without a report within the stale timeout is not awaited."""
         records = self._registry.records
-        silent_sites = {
+        unreported_sites = {
             name
             for name in self._registry.get_open_names()
             if now >= (records[name].report_time or self._start_time) + STALE_TIMEOUT
@@ -171,7 +171,7 @@ class HistoryReader:
                     readings[name] = replace(reading, imputed_totals=totals)
             return handle_result(ReadResult(result.cells, readings, sorted(unanswered_sites)))
 
-        excluded_names = silent_sites | (records.keys() - (names or records))
+        excluded_names = unreported_sites | (records.keys() - (names or records))
         return self._reads.request_counts(None, now + timeout, add_other_sites, now, route, excluded_names)
 
 

@@ -81,6 +81,17 @@ async def test_file_is_recognised_at_another_length(deployment, name, event_coun
     await deployment.assert_refusal("live", write_events(deployment.logs / name, new_count), "history")
 
 
+@pytest.mark.parametrize("event_count", [50, 100_000])
+@pytest.mark.parametrize("rotated_name", ["a.csv.1", "a.csv.2.gz", "a.csv.gz", "a-2027-01-06.csv"])
+async def test_file_is_recognised_after_rotation(deployment, rotated_name, event_count):
+    await deployment.run_site("history", write_events(deployment.logs / "a.csv", event_count))
+    write_events(deployment.logs / rotated_name, event_count + 10)
+    path = write_events(deployment.logs / "a.csv", 60, seed=1)
+    await deployment.assert_refusal("live", deployment.logs, "history")
+    await deployment.run_site("live", path)
+    assert deployment.event_count == event_count + 60
+
+
 @pytest.mark.parametrize(("event_count", "shared_count"), [(0, 0), (8, 5), (50_000, 10_000)])
 async def test_other_content_at_the_same_path_is_counted(deployment, event_count, shared_count):
     """This is also what containers with one host name and separate volumes present."""
@@ -104,7 +115,7 @@ async def test_source_can_be_handed_over(deployment):
         await client.remove_site("history")
     await deployment.run_site("live", path)
     assert deployment.event_count == 60
-    await deployment.run_site("twin", path, duplicates="count")
+    await deployment.run_site("duplicate", path, duplicates="count")
     assert deployment.event_count == 120
 
 

@@ -26,7 +26,7 @@ _HEARTBEAT = frames.encode_frame(frames.Heartbeat())
 class _Peer:
     name: str
     link: frames.PayloadLink
-    silent_seconds: float = 0
+    idle_seconds: float = 0
     reply: bytes | None = None
     has_left: bool = False
 
@@ -147,8 +147,8 @@ class SocketChannel:
             self._error = self._error or error
         for route, peer in self._peers.items():
             self._send_frame(route, _HEARTBEAT)
-            peer.silent_seconds += frames.HEARTBEAT_SECONDS
-            if peer.silent_seconds > self._timeout + frames.HEARTBEAT_SECONDS:
+            peer.idle_seconds += frames.HEARTBEAT_SECONDS
+            if peer.idle_seconds > self._timeout + frames.HEARTBEAT_SECONDS:
                 reason = "It has died, is suspended, or is cut off by the network."
                 self._fail_run(peer, f"No heartbeat arrived for {self._timeout:g} s. {reason}")
 
@@ -166,7 +166,7 @@ class SocketChannel:
                     self._accept_worker(route, frame, keys)
                 return
             _authorize_worker(keys, peer.name)
-            peer.silent_seconds = 0
+            peer.idle_seconds = 0
             if (payload := peer.link.handle_frame(frame)) is not None:
                 peer.reply = payload
             elif isinstance(frame, frames.Stop):

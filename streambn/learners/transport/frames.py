@@ -10,7 +10,7 @@ from streambn.errors import ProtocolError
 from streambn.learners.protocol.codec import MAX_PAYLOAD_BYTES, decode_value
 
 PROTOCOL_VERSION = 2
-# Both ends send a heartbeat at this interval. They measure silence by counting their own intervals, so that a
+# Both ends send a heartbeat at this interval. They measure idle time by counting their own intervals, so that a
 # suspended host does not time out its peers when it resumes.
 HEARTBEAT_SECONDS = 0.25
 MAX_NAME_LENGTH = 4096

@@ -35,7 +35,7 @@ class Worker:
         self._payloads: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._link = frames.PayloadLink(lambda frame: self._dealer.send_frame(frame))
         self._is_accepted = False
-        self._silent_seconds = 0.0
+        self._idle_seconds = 0.0
 
     async def serve_driver(self, endpoint: str, key_directory: KeyDirectory | None) -> None:
         """Return when the driver has its model. Raise a `StreambnError` if the run fails."""
@@ -60,16 +60,16 @@ class Worker:
     async def _send_heartbeats(self) -> None:
         had_lost_connection = False
         while not (await asyncio.wait([self._outcome], timeout=frames.HEARTBEAT_SECONDS))[0]:
-            self._silent_seconds += frames.HEARTBEAT_SECONDS
+            self._idle_seconds += frames.HEARTBEAT_SECONDS
             # The driver's last frame may be read after the disconnection is reported, hence the delay of one interval.
             if had_lost_connection:
                 raise self._create_disconnection_error()
             had_lost_connection = self._is_accepted and self._dealer.has_lost_connection
-            if self._is_accepted and self._silent_seconds > self._timeout + frames.HEARTBEAT_SECONDS:
+            if self._is_accepted and self._idle_seconds > self._timeout + frames.HEARTBEAT_SECONDS:
                 raise ResponseTimeoutError(
                     f"The driver at {self._dealer.endpoint} sent no heartbeat for {self._timeout:g} s."
                 )
-            if not self._is_accepted and self._silent_seconds > self._start_timeout:
+            if not self._is_accepted and self._idle_seconds > self._start_timeout:
                 raise ResponseTimeoutError(
                     f"No driver answered at {self._dealer.endpoint} in {self._start_timeout:g} s. Start `streambn "
                     "classifier train` with `bind=`, correct `connect=`, or raise `start_timeout=`."
@@ -109,7 +109,7 @@ class Worker:
             frame = frames.decode_frame(data)
             if not self._is_accepted and isinstance(frame, frames.Heartbeat):
                 logger.info("Joined the run at %s.", self._dealer.endpoint)
-            self._is_accepted, self._silent_seconds = True, 0
+            self._is_accepted, self._idle_seconds = True, 0
             if (payload := self._link.handle_frame(frame)) is not None:
                 self._payloads.put(payload)
             elif isinstance(frame, frames.Stop):
