@@ -167,6 +167,14 @@ CASES = [
         "editor-backup", LARGE, [("move", "app.csv", "app.csv.bak"), ("write", "app.csv", LARGE[1:])], hold=REPLACED
     ),
     define_case("next-part", {"a.1.csv": SMALL}, [("write", "a.2.csv", SMALL), ("delete", "a.1.csv")], counted=SMALL),
+    define_case(
+        "parquet-copy-under-4-kib",
+        PARTS,
+        [("write", "3.parquet", PARTS["1.parquet"]), ("write", "4.parquet", PARTS["2.parquet"])],
+        counted=PARTS["2.parquet"],
+        hold=REPEATS,
+        released={"count": PARTS["1.parquet"], "skip": []},
+    ),
     define_case("parquet-renamed", PARTS, [("move", "1.parquet", "3.parquet")]),
     define_case("parquet-expired", PARTS, [DELETE_PARTS[0], ("write", "3.parquet", OTHER)], counted=OTHER),
     define_case(

@@ -108,7 +108,7 @@ def _describe_holds(holds: list[_Hold]) -> str:
         sentences.append(
             f"Held, not counted: {_join_names(repeated)}. The records may be a copy or a compaction of counted ones. "
             "Pass `duplicates=count` if they are other events with equal values, or `duplicates=skip` to count only "
-            "what is not shared."
+            "what follows the shared start."
         )
     if replaced:
         sentences.append(

@@ -19,6 +19,8 @@ from streambn.tables.tracking.offsets import KAFKA_SCHEME
 
 # With fewer bytes of records than this, two files are often equal by chance.
 HEAD_RECORD_SIZE = 4096
+# Parquet compresses thousands of rows to less than that, so about as many rows as text would have suffice.
+_HEAD_ROW_COUNT = 256
 
 _DIGEST_SIZE = 16
 _MILESTONE_HASH_SIZE = 4
@@ -82,7 +84,7 @@ class Position(msgspec.Struct, array_like=True, eq=False):
 
     @property
     def is_small(self) -> bool:
-        return self.byte_count < self.head_size
+        return self.byte_count < self.head_size and self.row_count < _HEAD_ROW_COUNT
 
     @property
     def is_provisional(self) -> bool:
@@ -197,7 +199,7 @@ class PositionTable:
     def find_by_content(self, head: bytes, compute_milestones: Callable[[], bytes]) -> list[Position]:
         """Return the positions that agree with a file in their head, and in the milestones that both have."""
         keys, sorted_keys = [], self._sorted_content_keys
-        for digest in [compute_digest(head[:size]) for size in self._head_sizes if size <= len(head)]:
+        for digest in {compute_digest(head[:size]) for size in self._head_sizes}:
             index = bisect_left(sorted_keys, digest)
             if index < len(sorted_keys) and sorted_keys[index].startswith(digest):
                 key = digest + compute_milestones()
