@@ -124,7 +124,11 @@ class ViewBuilder:
         restarts = self._settings.lineage.restarts or (None,) * network.variable_count
         earlier_counts = np.array([restart.event_count if restart else 0 for restart in restarts])
         skipped_counts = np.maximum(self._count_skipped_events(estimates) - earlier_counts, 0)
-        skipped_shares = (skipped_counts / np.maximum(event_count - earlier_counts, 1)).tolist()
+        event_counts = np.maximum(event_count - earlier_counts, 1)
+        skipped_shares = (skipped_counts / event_counts).tolist()
+        imputed_shares = (self._registry.imputed_totals / event_counts).tolist()
         start_times = [restart.time if restart else None for restart in restarts]
         empty_row_shares = compute_empty_row_shares(network, estimates).tolist()
-        return list(map(VariableStatus, network.variables, skipped_shares, empty_row_shares, start_times))
+        return list(
+            map(VariableStatus, network.variables, skipped_shares, empty_row_shares, start_times, imputed_shares)
+        )

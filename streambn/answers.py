@@ -244,15 +244,16 @@ class SiteStatus(Struct, frozen=True):
 
 
 class VariableStatus(Struct, frozen=True):
-    """The share of events skipped for a missing value in the family, and of CPD rows without data.
+    """The shares of events skipped and imputed for a missing value in the family, and of CPD rows without data.
 
-    `counted_since` is the time of the migration that restarted the family, if any. The share is of the later events.
+    `counted_since` is the time of the migration that restarted the family, if any. The shares are of the later events.
     """
 
     name: str
     skipped_share: float
     empty_row_share: float
     counted_since: datetime | None = None
+    imputed_share: float = 0.0
 
 
 class Traffic(Struct):

@@ -79,14 +79,14 @@ def _format_site(site: SiteStatus) -> list[str]:
 def _print_variables(variables: list[VariableStatus], all_variables: bool) -> None:
     listed = variables
     if not all_variables:
-        incomplete = [variable for variable in variables if variable.skipped_share or variable.empty_row_share]
-        incomplete.sort(key=lambda variable: (variable.skipped_share, variable.empty_row_share), reverse=True)
+        incomplete = [v for v in variables if v.skipped_share or v.imputed_share or v.empty_row_share]
+        incomplete.sort(key=lambda v: (v.skipped_share + v.imputed_share, v.empty_row_share), reverse=True)
         listed = incomplete[:_MAX_LISTED_VARIABLES]
     click.echo()
     if not listed:
-        click.echo("No variable has skipped events or CPD rows without data.")
+        click.echo("No variable has incomplete events or CPD rows without data.")
         return
-    rows = [[v.name, f"{v.skipped_share:.1%}", f"{v.empty_row_share:.1%}"] for v in listed]
-    print_table([["Variable", "Events skipped", "CPD rows without data"], *rows])
+    rows = [[v.name, f"{v.skipped_share:.1%}", f"{v.imputed_share:.1%}", f"{v.empty_row_share:.1%}"] for v in listed]
+    print_table([["Variable", "Events skipped", "Events imputed", "CPD rows without data"], *rows])
     if len(listed) < len(variables):
         click.echo(f"These {len(listed)} of {len(variables):,} variables have the least data; see --all-variables.")

@@ -116,7 +116,13 @@ def test_site_rejects_bad_rows_counts_the_rest_and_exits_1(workspace, coin_coord
     status = workspace.get_json("status")
     assert (status["event_count"], status["rejected_count"], status["sites"][0]["rejected_count"]) == (3, 2, 2)
     assert status["variables"] == [
-        {"name": "coin", "skipped_share": pytest.approx(1 / 3), "empty_row_share": 0, "counted_since": None}
+        {
+            "name": "coin",
+            "skipped_share": pytest.approx(1 / 3),
+            "empty_row_share": 0,
+            "counted_since": None,
+            "imputed_share": 0,
+        }
     ]
 
 

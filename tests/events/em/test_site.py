@@ -27,7 +27,8 @@ def test_imputed_counts_reach_the_coordinator_and_outlast_restarts(tmp_path):
     for batches in ([codes[3000:5990], codes[5990:]], []):
         status, answer = asyncio.run(run_services(batches))
         assert answer.probability == pytest.approx(codes[:, 1].mean(), abs=0.01)
-        assert [variable.skipped_share for variable in status.variables] == [0, 0]
+        for variable in status.variables:
+            assert (variable.skipped_share, variable.imputed_share) == (0, (codes < 0).sum() / len(codes))
 
 
 async def test_imputed_values_do_not_narrow_credible_intervals():
