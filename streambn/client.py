@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# The coordinator gives up on an exact query first, so that its error can name the silent sites.
+# An exact query times out at the coordinator first, so that its error can name the unresponsive sites.
 _EXACT_TIMEOUT_SHARE = 0.8
 _TEXT_ASSIGNMENT = dict[str, str]
 _Result = TypeVar("_Result")

@@ -144,6 +144,24 @@ def test_partition_value_without_a_state_rejects_its_rows(name, tmp_path):
     assert ["has no state 'n/o'" in row.reason for row in store.rejected_rows] == [True]
 
 
+@pytest.mark.parametrize(
+    ("kind", "metadata_name", "source"),
+    [
+        ("a Delta", "_delta_log/0.json", "day=1/hour=2"),
+        ("a Hudi", ".hoodie/hoodie.properties", ""),
+        ("an Iceberg", "metadata/v1.metadata.json", "data/day=1"),
+    ],
+)
+def test_directory_within_a_table_with_superseded_rows_is_refused(kind, metadata_name, source, tmp_path):
+    for path in (tmp_path / metadata_name, data_path := tmp_path / source / "0.parquet"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([DRY]), data_path)
+    with pytest.raises(SourceError, match=f"{tmp_path} is {kind} table"):
+        Store().read_sources(data_path.parent)
+    Store().read_sources(data_path).assert_counts([DRY])
+
+
 @pytest.mark.parametrize(("first_key", "second_key"), [("note", "note"), ("rian", "rain")])
 def test_key_that_no_part_has_or_that_one_misspells_is_an_error(first_key, second_key, tmp_path):
     for index, key in enumerate((first_key, second_key)):

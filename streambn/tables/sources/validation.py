@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from streambn.errors import ParameterError, SourceError, format_names, format_suggestion, quote_text
 from streambn.extras import import_extra
@@ -12,7 +13,10 @@ from streambn.tables.sources.s3 import is_object_url
 
 logger = logging.getLogger(__name__)
 
-_TABLE_LOG_PATTERN = re.compile(r"(.*)/(?:(?P<delta>_delta_log)/.*|metadata/[^/]*\.metadata\.json(?:\.gz)?)", re.DOTALL)
+_TABLE_LOG_PATTERN = re.compile(
+    r"(.*)/(?:(?P<Delta>_delta_log)(?:/.*)?|(?P<Hudi>\.hoodie)|(?P<Iceberg>metadata)/[^/]*\.metadata\.json(?:\.gz)?)",
+    re.DOTALL,
+)
 
 
 def check_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
@@ -47,10 +51,11 @@ def validate_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
             raise ParameterError(f"Each Kafka message must be a JSON object, so `format=` cannot be {options.format}.")
     for directory in classified_sources.directories:
         entries = dict(walk_directory(directory, options.format))
-        if match := next(filter(None, map(_TABLE_LOG_PATTERN.fullmatch, entries)), None):
+        paths = [*entries, *_list_table_metadata(directory)]
+        if match := next(filter(None, map(_TABLE_LOG_PATTERN.fullmatch, paths)), None):
             raise SourceError(
-                f"{match[1]} is {'a Delta' if match['delta'] else 'an Iceberg'} table, whose directory also holds "
-                "deleted and superseded rows. Export a snapshot of it as plain Parquet files."
+                f"{match[1]} is {'an' if match['Iceberg'] else 'a'} {match.lastgroup} table, whose directory also "
+                "holds deleted and superseded rows. Export a snapshot of it as plain Parquet files."
             )
         if not options.follow and not any(entries.values()):
             if is_object_url(directory) and not entries:
@@ -60,3 +65,14 @@ def validate_sources(sources: Sequence[str], options: ReadOptions) -> Sources:
                 "compressed. With `format=`, it may have .json, .log, .txt and .dat files instead."
             )
     return classified_sources
+
+
+def _list_table_metadata(directory: str) -> list[str]:
+    """Return the table metadata of a local directory, or of the table whose data or partition it is."""
+    if is_object_url(directory):
+        return []
+    root = Path(directory).resolve()
+    while "=" in root.name:
+        root = root.parent
+    paths = [*root.glob("_delta_log"), *root.glob(".hoodie")]
+    return list(map(str, [*paths, *(root.parent.glob("metadata/*.metadata.json*") if root.name == "data" else ())]))
