@@ -46,7 +46,8 @@ def smooth_cpds(network: Network, cpds: FloatArray, event_count: float | None, s
     row_probabilities = _compute_row_probabilities(network, cpds)
     frequencies = _subtract_priors(network, cpds)
     if event_count is None:
-        event_count = _infer_event_count(network, frequencies)
+        has_prior = cpds.all() and not frequencies.all()
+        event_count = _infer_event_count(network, _subtract_row_minima(network, cpds) if has_prior else frequencies)
     offsets = get_row_layout(network).offsets
     marginals = []
     for variable, state_count in enumerate(network.state_counts):
@@ -85,6 +86,18 @@ def _subtract_priors(network: Network, cpds: FloatArray) -> FloatArray:
             totals = rows.sum(axis=1, keepdims=True)
             np.divide(rows, totals, out=rows, where=totals > 0)
     return frequencies
+
+
+def _subtract_row_minima(network: Network, cpds: FloatArray) -> FloatArray:
+    """Return ratios of counts without any uniform prior, which would multiply a row's denominator by up to J.
+
+    A row with n events and a smallest count of c gets the denominator n - J c, or only zeros if that is 0.
+    """
+    layout = get_row_layout(network)
+    excesses = cpds - np.minimum.reduceat(cpds, layout.starts)[layout.cell_rows]
+    totals = compute_row_totals(network, excesses)[layout.cell_rows]
+    ratios: FloatArray = np.divide(excesses, totals, out=excesses, where=totals > 0)
+    return ratios
 
 
 def _infer_event_count(network: Network, frequencies: FloatArray) -> int:

@@ -67,6 +67,18 @@ def test_far_value_and_wrong_combination_are_explained_under_any_prior(prior):
     assert incomplete["variable_2"] is incomplete["state_2"] is incomplete["expected_state_2"] is None
 
 
+@pytest.mark.parametrize("prior", [0, "auto", 0.01, 1])
+def test_network_file_gives_the_p_values_of_its_estimator_under_any_prior(prior, tmp_path):
+    # Every state of `method` but `(other)` is seen, so no tie reveals the prior of its CPD row.
+    events = create_requests().append_column("method", pa.array(["GET", "PUT", "POST"] * 1000 + ["GET"]))
+    model = fit_model(events, prior=prior).get_model()
+    model.save(tmp_path / "model.toml")
+    misplaced = [{"path": "/", "latency": 300, "method": "GET"}]
+    expected = model.detect_anomalies(misplaced)["p_value"].to_pylist()
+    actual = load_model(tmp_path / "model.toml").detect_anomalies(misplaced)["p_value"].to_pylist()
+    assert actual == pytest.approx(expected, rel=1e-6)
+
+
 def test_wide_bin_is_stranger_than_an_equally_probable_narrow_bin_in_any_unit():
     scores = []
     for unit in 1, 1000:
