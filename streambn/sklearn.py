@@ -18,6 +18,7 @@ from streambn.network_learning.learning_options import DEFAULT_BINS, DEFAULT_MAX
 from streambn.networks.network import FloatArray, Network
 from streambn.networks.smoothing import smooth_cpds
 from streambn.tables.in_memory import is_arrow_stream, is_pandas
+from streambn.tables.read_options import collect_names
 from streambn.tables.values import fold_name, format_token
 
 if not TYPE_CHECKING:
@@ -126,7 +127,8 @@ class BayesianNetworkClassifier(ClassifierMixin, _NetworkEstimator):  # type: ig
         else:
             table = table.append_column(self.target_, pa.array(indices))
         if is_first:
-            draft = self._learn_network(table, target=self.target_, categorical=[*self.categorical, self.target_])
+            categorical = [*collect_names(self.categorical), self.target_]
+            draft = self._learn_network(table, target=self.target_, categorical=categorical)
             states = draft.states | {self.target_: list(map(str, range(len(self.classes_))))}
             settings = {name: value for name, value in draft.settings.items() if name != self.target_}
             self._estimator = Estimator(Network(states, draft.parents, settings=settings))

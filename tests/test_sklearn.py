@@ -38,6 +38,13 @@ def test_classifier_takes_raw_frames_in_model_selection():
     assert search.best_params_ == {"bins": 16}
 
 
+@pytest.mark.parametrize("estimator_type", [BayesianNetworkClassifier, AnomalyDetector])
+def test_categorical_takes_one_name_as_a_string(estimator_type):
+    features = pd.DataFrame({"port": [0.5, 80.5, 443.5] * 20, "size": range(60)})
+    estimator = estimator_type(structure="chow-liu", categorical="port").fit(features, [0, 1, 1] * 20)
+    assert "443.5" in estimator.model_.network.states["port"]
+
+
 def test_partial_fit_continues_after_pickling_with_a_class_that_the_first_batch_lacks():
     features, labels = create_requests(600)
     classifier = BayesianNetworkClassifier().partial_fit(features, labels, classes=["fast", "slow", "stuck"])
