@@ -40,6 +40,11 @@ class SelectedCounts(NamedTuple):
 
     def compare_with_rest(self, min_divergence: float) -> Comparison:
         assert self.rest is not None
+        if self.counts.event_count and not self.rest.event_count:
+            raise QueryError(
+                "The selection has all events, and it is compared with the other events. Narrow it with `since=`, or "
+                "name fewer sites: `site=` with one of two sites compares them with each other."
+            )
         comparison = compare_counts(self.rest, self.counts, min_divergence=min_divergence)
         return structs.replace(comparison, window=self.window, stale_sites=self.stale_sites)
 

@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streambn import Client, Coordinator, Model, Site, load_model
 from streambn.answers import format_time
+from streambn.errors import QueryError
 from streambn.networks.cpds import get_cpd_rows
 from tests.coordinator.dashboard.test_endpoints import fetch_json
 
@@ -48,6 +49,8 @@ async def test_one_cpd_changed_at_one_of_30_sites_is_found_over_the_socket_and_h
         for comparison in (recent, at_site, await client.compare_selection(site="s7")):
             assert list_changed_names(comparison) == [comparison.variables[0].name] == ["CO"]
         assert not list_changed_names(await client.compare_selection(site="s8"))
+        with pytest.raises(QueryError, match="The selection has all events"):
+            await client.compare_selection(site=[site.name for site in (await client.get_status()).sites])
 
         metrics = await fetch_metrics(session)
         assert metrics["streambn_variable_divergence"] == {one.name: one.divergence for one in recent.variables}
