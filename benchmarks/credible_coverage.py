@@ -17,13 +17,14 @@ import streambn
 from streambn.answers import Answer
 from streambn.coordinator.settings import Settings
 from streambn.errors import LimitError, QueryError
-from streambn.networks.counting.cell_counter import CellCounter
+from streambn.events.em.streaming import StreamCounter
 from streambn.networks.network import MISSING_CODE
 from streambn.networks.sampling import Sampler
 from streambn.queries import ModelView, QueryEngine
 from streambn.simulation.cluster import Cluster
+from streambn.tables.read_options import ReadOptions
 
-SCENARIOS = ("plain", "rare-evidence", "missing", "half-life")
+SCENARIOS = ("plain", "rare-evidence", "missing", "imputed", "half-life")
 QUERY_KINDS = ("marginal", "conditional", "pair", "intervention", "joint")
 SITE_NAMES = ("a", "b", "c", "d")
 REPORTS_PER_LENGTH = 40
@@ -41,22 +42,26 @@ class Experiment:
         self.truth, self.scenario, self.rng = streambn.load_model(name), scenario, np.random.default_rng(seed)
         self.network = network = self.truth.network
         self.engine, self.sampler = QueryEngine(network), Sampler(network, self.truth.cpds)
-        self.counter = CellCounter(network)
 
     def iterate_views(self, lengths: list[int]) -> Iterator[ModelView]:
         """Report one stream, and yield the coordinator's view at each of `lengths`."""
         settings = Settings(self.network, half_life=4 if self.scenario == "half-life" else None)
         cluster = Cluster(settings, int(self.rng.integers(2**32)))
+        options = ReadOptions(incomplete="em" if self.scenario == "imputed" else "skip")
+        counters = {}
         for name in SITE_NAMES:
             cluster.open_site(name)
+            seed = int(self.rng.integers(2**32)) if self.scenario == "imputed" else 0
+            counters[name] = StreamCounter(self.network, options, seed=seed)
         for added_count in np.diff([0, *lengths]):
             for index, name in enumerate(islice(cycle(SITE_NAMES), REPORTS_PER_LENGTH)):
                 if settings.half_life and index % REPORTS_PER_TICK == 0:
                     cluster.run_tick()
                 codes = self.sampler.sample_codes(added_count // REPORTS_PER_LENGTH, self.rng)
-                if self.scenario == "missing":
+                if self.scenario in ("missing", "imputed"):
                     codes[self.rng.random(codes.shape, np.float32) < MISSING_SHARE] = MISSING_CODE
-                cluster.add_counts(name, self.counter.count_codes(codes), len(codes))
+                batch = counters[name].count_codes(codes)
+                cluster.add_counts(name, batch.counts, len(codes), batch.imputed_totals)
             yield cluster.coordinator.views.get_view(0)
 
     def draw_terms(self, kind: str, event_count: int) -> Terms:

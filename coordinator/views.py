@@ -58,7 +58,7 @@ class ViewBuilder:
             event_count=self._registry.event_count,
             rejected_count=sum(record.rejected_count for record in records.values()),
             sites=[records[name].get_status(now, self._registry.site_traffic[name]) for name in sorted(records)],
-            variables=self._describe_variables(),
+            variables=self.describe_variables(),
             half_life=self._settings.half_life,
             restored_time=self._restored_time,
             network_version=self._settings.lineage.version,
@@ -118,7 +118,7 @@ class ViewBuilder:
         awaited_sites = [name for name, record in self._registry.records.items() if record.share.is_estimated(cells)]
         return dataclasses.replace(view, epsilon=None, delta=None, awaited_sites=sorted(awaited_sites))
 
-    def _describe_variables(self) -> list[VariableStatus]:
+    def describe_variables(self) -> list[VariableStatus]:
         network, counter, event_count = self._settings.network, self._registry.counter, self._registry.event_count
         estimates = counter.compute_unweighted_estimates()
         restarts = self._settings.lineage.restarts or (None,) * network.variable_count

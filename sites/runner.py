@@ -161,7 +161,6 @@ class SiteRunner:
         self._run_handler(add_counts)
 
     async def flush(self) -> None:
-        self._drain_buffer()
         flush_number, timeout = self._machine.request_flush(), self._options.timeout
         self._handle_timer()
         if not await self.progress.wait_until(lambda: self._machine.acknowledged_flush >= flush_number, timeout):

@@ -101,8 +101,7 @@ class Site:
     @property
     def event_count(self) -> int:
         """The events counted so far, including those of earlier runs on the state directory."""
-        self._drain_buffer()
-        return self._runner.checkpoint.event_count
+        return self._runner.checkpoint.event_count + self._buffer.pending_count
 
     @property
     def rejected_count(self) -> int:
@@ -126,7 +125,7 @@ class Site:
             await runner.close(has_failed=False)
             raise
         self._initial_accumulator = self._counting.accumulator
-        self._buffer = EventBuffer(self._counting.accumulator)
+        self._buffer = EventBuffer(self._counting.accumulator, runner)
         self._is_open = True
         return self
 
@@ -148,12 +147,12 @@ class Site:
         if time.monotonic() >= self._buffer.deadline:
             # A caller that never suspends would otherwise stop reports and heartbeats.
             await asyncio.sleep(0)
+            await self._buffer.wait_for_drain()
 
     def add_event(self, event: dict[str, object]) -> None:
         """Count one event. Any thread may call this."""
         self._check_open()
-        if self._buffer.add_event(event):
-            self._loop.call_soon_threadsafe(self._runner.timer.set_deadline, self._buffer.deadline)
+        self._buffer.add_event(event)
 
     def count_events(self, events: object) -> CountedBatch:
         """Validate and count events for `add_batch`. Any thread may call this."""
@@ -238,6 +237,7 @@ class Site:
     async def flush(self) -> None:
         """Return once every event added so far is committed, and the coordinator has acknowledged a report on it."""
         self._check_open()
+        await self._buffer.drain_events()
         await self._runner.flush()
 
     async def close(self) -> None:
@@ -246,8 +246,7 @@ class Site:
         async with self._reader_lock:
             if not self._is_open:
                 return
-            self._buffer.close()
-            self._drain_buffer()
+            await self._buffer.close()
             if window := self._counting.counter.drain_window():
                 self._runner.add_batch(replace_fields(self._counting.counter.create_empty_batch(), window=window))
             self._is_open = False
@@ -281,9 +280,8 @@ class Site:
             return
         logger.info("Site %r has converted its counts to a new version of the network.", self.name)
         self._counting = create_counting(self._runner.checkpoint, self._runner.version, self._read_options)
-        if batch := self._buffer.replace_accumulator(self._counting.accumulator):
-            self._runner.add_batch(batch)
+        self._buffer.replace_accumulator(self._counting.accumulator)
 
     def _drain_buffer(self) -> None:
-        if self._is_open and (batch := self._buffer.drain_batch()):
-            self._runner.add_batch(batch)
+        if self._is_open:
+            self._buffer.start_drain()

@@ -74,6 +74,7 @@ class ModelApi:
         self._cpds_and_counts = ThrottledValue(
             lambda: (machine.views.get_view(time.monotonic()).cpds, machine.registry.counter.compute_estimates())
         )
+        self._variables = ThrottledValue(machine.views.describe_variables)
         self._graph: asyncio.Future[msgspec.Raw] | None = None
         variables = [
             {"name": name, "states": network.states[name], "parents": network.parents[name]}
@@ -104,9 +105,12 @@ class ModelApi:
         fixed_codes = self._matcher.encode_assignment(parameters.given)
         if selected := await self._select_counts(request, parameters):
             cpds, counts = selected.counts.compute_cpds(), selected.counts.cell_counts.astype(float)
+            imputed_share = float(selected.counts.imputed_totals[variable] / max(selected.counts.event_count, 1))
         else:
             cpds, counts = self._cpds_and_counts.get_value()
+            imputed_share = self._variables.get_value()[variable].imputed_share
         page = describe_cpd_page(self._network, variable, cpds, counts, fixed_codes, parameters.page)
+        page["imputed_share"] = imputed_share
         return create_json_response(page | {"window": selected.window} if selected else page)
 
     async def get_graph(self, request: web.Request) -> web.Response:

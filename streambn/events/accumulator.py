@@ -1,5 +1,7 @@
 """Counting of the inputs that `add_events` accepts in the Python API."""
 
+from collections.abc import Callable
+
 from streambn.events.batches import BatchCounter, CountedBatch
 from streambn.events.encoder import create_encoder
 from streambn.events.inputs import InputEncoder
@@ -43,18 +45,31 @@ class EventAccumulator:
         """
         if isinstance(events, dict):
             if len(self._packed_codes) >= _MAX_BUFFER_SIZE:
-                self._count_buffer()
+                self._batch = self.detach_events()()
             self._packed_codes += self._encoder.encode_event(events)
         else:
             self._batch.add_counts(self.count_events(events))
 
     def drain_batch(self) -> CountedBatch | None:
         """Return everything added since the last drain, or None if there is nothing."""
-        if not self.event_count:
-            return None
-        self._count_buffer()
+        return self.detach_events()() if self.event_count else None
+
+    def detach_events(self) -> Callable[[], CountedBatch]:
+        """Remove everything added since the last drain, and return a function that counts it in any thread."""
         batch, self._batch = self._batch, self._counter.create_empty_batch()
-        return batch
+        codes, self._packed_codes = self._encoder.unpack_codes(self._packed_codes), bytearray()
+        self._encoder.warn_of_other_states(codes)
+
+        def count_batch() -> CountedBatch:
+            if len(codes):
+                batch.add_counts(self._counter.count_codes(codes))
+            return batch
+
+        return count_batch
+
+    def may_block(self) -> bool:
+        """Return whether a drain may fit a model, or wait for another thread that does."""
+        return self._counter.may_block(self._encoder.unpack_codes(bytes(self._packed_codes)))
 
     def count_events(self, events: object) -> CountedBatch:
         """Return the counts of one input of `add_events`, without adding them."""
@@ -62,10 +77,3 @@ class EventAccumulator:
         for codes in self._input_encoder.iterate_codes(events):
             total.add_counts(self._counter.count_codes(codes))
         return total
-
-    def _count_buffer(self) -> None:
-        if self._packed_codes:
-            codes = self._encoder.unpack_codes(self._packed_codes)
-            self._encoder.warn_of_other_states(codes)
-            self._batch.add_counts(self._counter.count_codes(codes))
-            self._packed_codes = bytearray()

@@ -67,6 +67,10 @@ class BatchCounter:
     def count_codes(self, codes: Codes) -> CountedBatch:
         return CountedBatch(self._cell_counter.count_codes(codes), len(codes), version=self.version)
 
+    def may_block(self, codes: Codes) -> bool:
+        """Return whether `count_codes(codes)` may fit a model, or wait for another thread that does."""
+        return False
+
     def create_empty_batch(self) -> CountedBatch:
         return CountedBatch(np.zeros(self.network.cell_count, np.int64), 0, version=self.version)
 

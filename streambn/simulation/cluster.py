@@ -30,10 +30,10 @@ class Cluster:
         self.sites[name] = SiteStateMachine(name, checkpoint, self._rng, flush_interval=0)
         self._exchange_frames(name, self.sites[name].handle_timer(self._time))
 
-    def add_counts(self, name: str, counts: IntArray, event_count: int) -> None:
+    def add_counts(self, name: str, counts: IntArray, event_count: int, imputed_totals: IntArray | None = None) -> None:
         """Add events to a site, which reports only if a bucket changed."""
         site = self.sites[name]
-        site.add_counts(counts, event_count, self._time)
+        site.add_counts(counts, event_count, self._time, imputed_totals=imputed_totals)
         self._exchange_frames(name, site.handle_timer(self._time))
 
     def flush_site(self, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import { createLatestFetcher, ignoreRequestError } from "./api.js";
 import { createElement, getElement, setOptions, updateChildren } from "./dom.js";
-import { formatProbability, formatShort, formatWindow } from "./format.js";
+import { formatProbability, formatShare, formatShort, formatWindow } from "./format.js";
 import { createName, sortNames } from "./names.js";
 import { Pager } from "./pager.js";
 import { Table } from "./tables.js";
@@ -55,10 +55,11 @@ export class CpdPanel {
       this.#table.showRows(page.rows.map(createRow));
       this.#pager.showPage(page);
       updateChildren(getElement("cpd-window"), page.window ? `From the events ${formatWindow(page.window)}.` : "");
+      updateChildren(getElement("cpd-imputed"), page.imputed_share ? `Imputed for ${formatShare(page.imputed_share)} of the events, which lack a value in this family.` : "");
     } catch (error) {
       if (error.isTransient !== false) throw error;
       this.#table.showRows([], error.message);
-      updateChildren(getElement("cpd-window"));
+      for (const id of ["cpd-window", "cpd-imputed"]) updateChildren(getElement(id));
     }
     this.isOutdated = false;
   }

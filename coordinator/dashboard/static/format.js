@@ -8,6 +8,7 @@ const shortFormat = new Intl.NumberFormat("en", { notation: "compact", maximumSi
 
 export const formatInteger = integerFormat.format;
 export const formatShort = shortFormat.format;
+export const formatShare = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
 
 export function formatCount(count, noun) {
   return `${formatInteger(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -2,7 +2,8 @@
 
 An incomplete family adds its expected counts under a local model. That model is refitted by EM on a window of recent
 events, at each doubling of their number and at least once per window. The window includes the events at hand, so none
-waits for a model, and the model affects nothing but later imputations.
+waits for a model. While the window has all events of this run, a refit also revises their expected counts, and the
+difference is applied to later imputations. It is not stored, so a restart loses a correction but never an event.
 
 Where a site has seen too little, it skips instead: its expected counts would repeat its own errors, and dilute the
 other sites' data.
@@ -14,6 +15,7 @@ import time
 import numpy as np
 
 from streambn.events.batches import BatchCounter, CountedBatch
+from streambn.events.em.corrections import CountCorrector
 from streambn.events.em.fitting import (
     Fitter,
     has_missing_value,
@@ -21,9 +23,9 @@ from streambn.events.em.fitting import (
     select_imputable_variables,
     select_incomplete_rows,
 )
-from streambn.events.em.rounding import round_counts
+from streambn.events.em.rounding import StreamRounder
 from streambn.events.em.window import EventWindow
-from streambn.networks.cpds import compute_pseudo_counts, compute_row_totals, get_row_layout
+from streambn.networks.cpds import compute_cpds, compute_pseudo_counts, compute_row_totals, get_row_layout
 from streambn.networks.inference.expected_counts import ExpectedCounts, compute_expected_counts
 from streambn.networks.network import Codes, FloatArray, IntArray, Network
 from streambn.networks.states import NameMatcher
@@ -35,6 +37,9 @@ _MIN_ROW_EVENTS = 3
 # The local model's prior, in events per CPD row. The site's own counts inform the rows that the window lacks.
 _UNIFORM_PRIOR_EVENTS = 0.02
 _COUNT_PRIOR_EVENTS = 2
+# The last iterations of a refit halve a cell that is absent from this many complete events of its CPD row.
+_PENALTY_ROW_EVENTS = 50
+_PENALIZED_ITERATIONS = 3
 # A refit ends at this gain in log-posterior per cell, or after this CPU time. The next one continues from its result.
 _TOLERANCE_PER_CELL = 0.02
 _MAX_FIT_SECONDS = 2.0
@@ -66,11 +71,13 @@ class StreamCounter(BatchCounter):
         self._counts = np.zeros(network.cell_count, np.int64) if counts is None else counts.copy()
         # It stays empty until the first event that could be imputed, so complete streams pay nothing for it.
         self._window = EventWindow(network, window)
-        self._packed_event_count = self._window.event_count
+        self._packed_event_count = self._restored_event_count = self._window.event_count
         self._refit_event_count = 0
         self._cpds: FloatArray | None = None
+        self._sparse_cpds: FloatArray | None = None
+        self._corrector = CountCorrector(network)
         self._skipped_variables = self._unobserved
-        self._rng = np.random.default_rng(seed)
+        self._rounder = StreamRounder(network, np.random.default_rng(seed))
         self._lock = threading.Lock()
 
     def count_codes(self, codes: Codes) -> CountedBatch:
@@ -88,6 +95,11 @@ class StreamCounter(BatchCounter):
                 self._impute_chunk(chunk, batch)
         return batch
 
+    def may_block(self, codes: Codes) -> bool:
+        return self._is_enabled and (
+            self._window.event_count > 0 or has_missing_value(codes, self._imputable_variables)
+        )
+
     def drain_window(self) -> bytes | None:
         """Return the window for a later run, unless it is unchanged since it was last returned."""
         with self._lock:
@@ -104,23 +116,28 @@ class StreamCounter(BatchCounter):
             self._refit_model()
             self._refit_event_count = window.event_count + min(window.event_count, window.capacity)
             batch.window = self._pack_window()
-        variables = select_imputable_variables(network, self._skipped_variables)
-        codes = codes[codes[:, variables].min(axis=1, initial=0) < 0]
-        if self._cpds is None or not len(codes):
+            run_event_count = window.event_count - self._restored_event_count
+            if run_event_count <= window.capacity and (
+                revised := self._compute_expected_counts(window.copy_codes()[-run_event_count : -len(codes)])
+            ):
+                self._corrector.revise_counts(revised.imputed_counts)
+        if not (expected := self._compute_expected_counts(codes)):
             return
-        codes, weights = merge_rows(codes)
-        counts = self._select_counts(
-            compute_expected_counts(network, self._cpds, codes, weights, self._skipped_variables, skips_barren=True)
-        )
+        is_selected = (compute_row_totals(network, self._counts) >= _MIN_ROW_EVENTS)[get_row_layout(network).cell_rows]
+        corrected_counts = self._corrector.correct_counts(expected.imputed_counts, expected.imputed_totals, is_selected)
+        counts = self._rounder.round_counts(corrected_counts, expected.imputed_totals)
         self._counts += counts
         batch.add_counts(CountedBatch(counts, 0, imputed_totals=np.add.reduceat(counts, network.cell_offsets[:-1])))
 
-    def _select_counts(self, expected: ExpectedCounts) -> IntArray:
-        """Return the rounded counts of the CPD rows that have enough events."""
-        network = self.network
-        is_selected = compute_row_totals(network, self._counts) >= _MIN_ROW_EVENTS
-        counts = expected.imputed_counts * is_selected.repeat(get_row_layout(network).lengths)
-        return round_counts(network, counts, expected.imputed_totals, self._rng)
+    def _compute_expected_counts(self, codes: Codes) -> ExpectedCounts | None:
+        """Return None if no event of `codes` can be imputed."""
+        variables = select_imputable_variables(self.network, self._skipped_variables)
+        codes = codes[codes[:, variables].min(axis=1, initial=0) < 0]
+        if self._sparse_cpds is None or not len(codes):
+            return None
+        return compute_expected_counts(
+            self.network, self._sparse_cpds, *merge_rows(codes), self._skipped_variables, skips_barren=True
+        )
 
     def _refit_model(self) -> None:
         network, codes = self.network, self._window.copy_codes()
@@ -131,10 +148,18 @@ class StreamCounter(BatchCounter):
         pseudo_counts += _UNIFORM_PRIOR_EVENTS * compute_pseudo_counts(network, "auto")
         # Skipped variables stay in the local model as hidden ones, or their children could not inform other variables.
         rows = [merge_rows(select_incomplete_rows(codes))]
-        fitter = Fitter(network, super().count_codes(codes).counts, lambda: rows, pseudo_counts)
+        observed_counts = super().count_codes(codes).counts
+        fitter = Fitter(network, observed_counts, lambda: rows, pseudo_counts)
         initial_cpds = fitter.create_initial_cpds() if self._cpds is None else self._cpds
         deadline = time.thread_time() + _MAX_FIT_SECONDS
         for cpds in fitter.iterate_cpds(initial_cpds, _TOLERANCE_PER_CELL * network.cell_count):
             self._cpds = cpds
             if time.thread_time() >= deadline:
                 break
+        # On few events, EM explains chance patterns with cells that are truly 0, and those errors add up over sites.
+        row_totals = compute_row_totals(network, observed_counts)[get_row_layout(network).cell_rows]
+        penalties = np.where(observed_counts, 1, 1 + row_totals / _PENALTY_ROW_EVENTS)
+        self._sparse_cpds = compute_cpds(network, cpds / penalties)
+        for _ in range(_PENALIZED_ITERATIONS):
+            if time.thread_time() < deadline:
+                self._sparse_cpds = compute_cpds(network, fitter.update_cpds(self._sparse_cpds).cpds / penalties)

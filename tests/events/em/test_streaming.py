@@ -5,7 +5,7 @@ import streambn
 from benchmarks.incomplete import compare_sites_with_central_em
 from streambn import Network
 from streambn.events.batches import BatchCounter
-from streambn.events.em.rounding import round_counts
+from streambn.events.em.rounding import StreamRounder, round_counts
 from streambn.events.em.streaming import StreamCounter
 from streambn.events.em.window import EventWindow
 from streambn.networks.cpds import compute_cpds
@@ -40,7 +40,6 @@ def test_thirty_sites_do_better_than_skipping(divergences):
     assert divergences.central < divergences.sites < divergences.skipping
 
 
-@pytest.mark.xfail(reason="Early local models impute into the zero cells of a deterministic CPD.")
 def test_thirty_sites_come_close_to_central_em(divergences):
     assert divergences.sites < 1.5 * divergences.central
 
@@ -86,6 +85,28 @@ def test_rounding_keeps_means_and_integer_sums():
     assert set(samples[:, :3].sum(axis=1)) == {7}
     assert samples[:, 3:5].sum(axis=1).max() == 1
     assert (abs(samples.mean(axis=0) - counts) <= 4 * np.sqrt(counts % 1 / len(samples))).all()
+
+
+def test_rounding_errors_of_a_stream_neither_grow_nor_have_a_bias():
+    network, rng = Network({"a": ["0", "1", "2", "3", "4"]}), np.random.default_rng(0)
+    counts, errors = np.array([0, 0.003, 0.047, 0.35, 0.6]), []
+    for _ in range(100):
+        rounder = StreamRounder(network, rng)
+        batches = [rounder.round_counts(size * counts, np.array([size])) for size in [40] + [1] * 60]
+        assert [batch.sum() for batch in batches] == [40] + [1] * 60
+        assert np.min(batches) == 0
+        errors.append(sum(batches) - 100 * counts)
+    assert (np.abs(errors).max(axis=0) <= [0, 2, 2, 2, 3]).all()
+    assert np.abs(np.mean(errors, axis=0)).max() < 0.25
+
+
+def test_later_imputations_correct_an_early_local_model():
+    # The first events say that heavy traffic implies rain. In all events it has the probability 1/2.
+    early_codes = np.repeat([[1, 1], [0, 0], [-1, 1]], [5, 95, 400], axis=0)
+    later_codes = np.repeat([[1, 1], [0, 1], [0, 0], [-1, 1]], [495, 500, 505, 2000], axis=0)
+    counter = StreamCounter(RAIN_NETWORK, ReadOptions(), seed=0)
+    counts = counter.count_codes(early_codes).counts + counter.count_codes(later_codes).counts
+    assert counts[[3, 5]].tolist() == pytest.approx([1700, 1700], abs=20)
 
 
 def test_the_window_holds_the_latest_events_in_order():
