@@ -59,11 +59,18 @@ class _Move(NamedTuple):
 class HillClimber:
     """Maximises the score, less a penalty for each arc and each cell, within `constraints`.
 
-    Each family is counted once, against all its candidate parents.
+    Each family is counted once, against all its candidate parents. One whose parents differ from those in `start`
+    costs `change_penalty`.
     """
 
     def __init__(
-        self, codes: Codes, state_counts: Sequence[int], score: str, constraints: Constraints, start: Parents
+        self,
+        codes: Codes,
+        state_counts: Sequence[int],
+        score: str,
+        constraints: Constraints,
+        start: Parents,
+        change_penalty: float = 0.0,
     ) -> None:
         self._scorer = FamilyScorer(codes, state_counts, score)
         self._state_counts = state_counts
@@ -76,6 +83,8 @@ class HillClimber:
         # The best of many useless candidates gains about this much by chance. The other scores have their own penalty.
         self._arc_penalty = math.log(len(state_counts)) if score == "loo" else 0.0
         self._cell_penalty = _CELL_PENALTY if score == "loo" else 0.0
+        self._change_penalty = change_penalty
+        self._start_parents = list(map(frozenset, start))
         self._raw_gains: dict[tuple[int, tuple[int, ...]], tuple[float, dict[int, float]]] = {}
         self._neighbourhoods: dict[tuple[int, tuple[int, ...]], _Neighbourhood] = {}
         # The parents that each changed variable had before the current restart.
@@ -227,7 +236,13 @@ class HillClimber:
             if variable not in parents and self._state_counts[variable] <= max_state_count
         ]
         score, deletions, additions = self._scorer.compute_gains(child, parents, np.array(candidates, np.int64))
-        return score, dict(zip([*parents, *candidates], [*deletions.tolist(), *additions.tolist()], strict=True))
+        gains = dict(zip([*parents, *candidates], [*deletions.tolist(), *additions.tolist()], strict=True))
+        differences = self._start_parents[child].symmetric_difference(parents)
+        if not differences:
+            return score, {variable: gain - self._change_penalty for variable, gain in gains.items()}
+        if len(differences) == 1 and (variable := min(differences)) in gains:
+            gains[variable] += self._change_penalty
+        return score - self._change_penalty, gains
 
     def _select_candidates(self) -> list[list[int]]:
         is_variable = self._scorer.counter.state_counts > 1

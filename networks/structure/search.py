@@ -26,6 +26,8 @@ _ENOUGH_HELD_OUT_EVENTS = 4000
 class StructureSearch:
     """A sample and the settings of a search on it. Hill climbing begins with the `start` arcs.
 
+    A variable keeps its parents in `start` unless others gain more than `change_penalty` nats.
+
     >>> codes = np.array([[0, 0, 0], [0, 0, 1], [1, 1, 0], [1, 1, 1]] * 5)
     >>> StructureSearch(codes, [2, 2, 2]).learn_graph("hill-climb")
     [(1,), (), ()]
@@ -37,6 +39,7 @@ class StructureSearch:
     score: str = "loo"
     target: int | None = None
     start: Sequence[Arc] = ()
+    change_penalty: float = 0.0
 
     def learn_graph(self, structure: str, is_trial: bool = False) -> Parents:
         """Return each variable's parents. Some structures need a target. A trial has no restarts or warnings."""
@@ -46,7 +49,8 @@ class StructureSearch:
         if structure in SEARCHED_STRUCTURES:
             constraints = replace(constraints, required=tuple(list_arcs(constraints.build_graph(arcs, state_counts))))
             start = constraints.build_graph(self.start, state_counts)
-            graph = HillClimber(self.codes, state_counts, self.score, constraints, start).search_graph(not is_trial)
+            climber = HillClimber(self.codes, state_counts, self.score, constraints, start, self.change_penalty)
+            graph = climber.search_graph(not is_trial)
             # Arcs of the start keep their order, so that an unchanged family keeps the layout of its CPD.
             arcs = [*(arc for arc in self.start if arc[0] in graph[arc[1]]), *list_arcs(graph)]
             return replace(constraints, required=()).build_graph([*constraints.required, *arcs], state_counts)

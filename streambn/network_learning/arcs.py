@@ -1,5 +1,6 @@
 """The arcs of a draft: the user's constraints by name, the choice of a structure, and the removal of drifting arcs."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,9 @@ from streambn.networks.structure.search import StructureSearch
 
 # The search may replace a drifting arc by another. After this many repetitions, drifting arcs are only deleted.
 _MAX_REPEATED_SEARCHES = 8
+# Changing a variable's parents in `start=` needs a likelihood ratio of the variable count divided by this. Without that
+# margin, the search fits the sample's noise, and a migration would discard the counts of correct families.
+_FALSE_CHANGE_RATE = 0.01
 
 
 @dataclass
@@ -37,6 +41,7 @@ def learn_arcs(sample: EncodedSample, options: LearnOptions) -> LearnedArcs:
         options.score or "loo",
         sample.target,
         list_arcs(network.parent_indices),
+        change_penalty=0.0 if options.start is None else math.log(len(names) / _FALSE_CHANGE_RATE),
     )
     structures = options.list_structures()
     has_choice = len(structures) > 1 and len(sample.codes) > 1

@@ -35,6 +35,11 @@ def test_start_keeps_variables_and_corrects_arcs():
     assert set(map(frozenset, get_arcs(network))) == set(map(frozenset, arcs))
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_start_that_generated_the_events_is_unchanged(seed):
+    assert learn_network(ASIA.sample_events(5000, seed=seed), start=ASIA) == ASIA.network
+
+
 def test_good_start_is_unchanged_despite_gaps():
     model = load_model("cancer")
     start = Network(model.network.states, model.network.parents | {"Cancer": model.network.parents["Cancer"][::-1]})
