@@ -40,4 +40,5 @@ class CountCorrector:
         shares = capacities / np.maximum(np.add.reduceat(deficits, self._starts), np.maximum(capacities, 1e-300))
         corrections: FloatArray = deficits * shares.repeat(self._sizes)
         self._residuals -= corrections
-        return counts + corrections
+        corrected_counts: FloatArray = counts + corrections
+        return corrected_counts
