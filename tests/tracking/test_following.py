@@ -70,6 +70,21 @@ def test_copytruncate_between_two_reads_of_a_named_log_is_counted(tmp_path, stor
     store.assert_counts(EVENTS[:5] + EVENTS[:4])
 
 
+@pytest.mark.parametrize("first_text", ["", HEADER])
+def test_copytruncate_of_an_unread_log_between_two_listings_is_counted(tmp_path, store, monkeypatch, first_text):
+    monkeypatch.setattr(following, "POLL_SECONDS", 1)
+    path = tmp_path / "a.csv"
+    path.write_text(first_text)
+    with BackgroundReader(store, path, follow=True) as reader:
+        wait_until(lambda: reader.commit_batches() or store.positions)
+        wait_for_settling()
+        (tmp_path / "a.csv.1").write_text(HEADER + format_rows(EVENTS[:5]))
+        time.sleep(0.02)
+        path.write_text(HEADER + format_rows(EVENTS[5:7]))
+        reader.wait_for_events(7)
+    store.assert_counts(EVENTS[:7])
+
+
 def test_line_waits_for_its_line_break_across_a_restart(tmp_path, store):
     path = tmp_path / "a.csv"
     path.write_text(HEADER + "no,light,5\nno,light,1")

@@ -84,6 +84,7 @@ class FileFollower:
         self._log_directory_versions = dict.fromkeys(str(Path(path).parent) for path in self._log_paths)
         self._log_versions: dict[str, FileVersion] = {}
         self._located_names: list[str] = []
+        self._located_rotated_paths: set[str] = set()
         self._closed_versions: dict[str, FileVersion] = {}
         self._unopened_names: list[str] = []
         # The files that have been read up to a last line without a line break.
@@ -118,9 +119,10 @@ class FileFollower:
         inodes = {name: version.inode for name, version in (self._list_logs() | rotated_versions | versions).items()}
         self._scan_time = start_time + max(POLL_SECONDS, (time.monotonic() - start_time) / _MAX_TIME_SHARE)
         moved_files = [followed for followed in self._files.values() if followed.is_moved]
-        if moved_files or inodes != self._listed_inodes:
+        if moved_files or inodes != self._listed_inodes or tracker.rotated_paths != self._located_rotated_paths:
             versions = tracker.locate_files(versions, self._sources.files)
             self._listed_inodes, self._located_names = inodes, list(versions)
+            self._located_rotated_paths = set(tracker.rotated_paths)
             for followed in moved_files:
                 self._apply_move(followed)
         versions = rotated_versions | versions
@@ -210,7 +212,9 @@ class FileFollower:
 
     def _needs_decision(self, followed: _FollowedFile) -> bool:
         position = self._get_readable_position(followed)
-        return not (position and followed.reader) or (followed.reader.is_idle and position.is_provisional)
+        if not (position and followed.reader):
+            return True
+        return followed.reader.is_idle and (position.is_provisional or not position.byte_count)
 
     def _get_readable_position(self, followed: _FollowedFile) -> Position | None:
         position = self._get_own_position(followed)

@@ -129,7 +129,10 @@ class FileTracker:
 
     def _decide_start(self, file: FileState) -> Decision:
         """Judge the file, after applying any rotation that has happened since the last listing."""
-        if (listed_file := self._files.get(file.path)) and listed_file.inode == file.inode:
+        listed_file, position = self._files.get(file.path), self.table.get_position(file.path)
+        # Without counted bytes, only a rotated file can show that the log has been truncated.
+        is_empty_log = position and not position.byte_count and file.path in self._source_paths
+        if listed_file and listed_file.inode == file.inode and not is_empty_log:
             decision = decide_start(file, self.table, self.options, self._find_file)
             other_file = decision.other and self._files.get(decision.other.file_path)
             if not other_file or other_file.version == get_file_version(other_file.path):
