@@ -38,7 +38,7 @@ class CountCorrector:
         deficits = np.maximum(self._residuals, 0) * is_selected
         capacities = np.maximum(max_totals - np.add.reduceat(counts, self._starts), 0)
         shares = capacities / np.maximum(np.add.reduceat(deficits, self._starts), np.maximum(capacities, 1e-300))
-        corrections: FloatArray = deficits * shares.repeat(self._sizes)
+        corrections = deficits * shares.repeat(self._sizes)
         self._residuals -= corrections
         corrected_counts: FloatArray = counts + corrections
         return corrected_counts

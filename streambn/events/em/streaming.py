@@ -35,13 +35,13 @@ from streambn.tables.read_options import ReadOptions
 _MIN_OBSERVED_SHARE = 0.05
 _MIN_ROW_EVENTS = 3
 # The local model's prior, in events per CPD row. The site's own counts inform the rows that the window lacks.
-_UNIFORM_PRIOR_EVENTS = 0.02
+_UNIFORM_PRIOR_EVENTS = 0.002
 _COUNT_PRIOR_EVENTS = 2
 # The last iterations of a refit halve a cell that is absent from this many complete events of its CPD row.
 _PENALTY_ROW_EVENTS = 50
 _PENALIZED_ITERATIONS = 3
 # A refit ends at this gain in log-posterior per cell, or after this CPU time. The next one continues from its result.
-_TOLERANCE_PER_CELL = 0.02
+_TOLERANCE_PER_CELL = 0.005
 _MAX_FIT_SECONDS = 2.0
 
 
