@@ -138,6 +138,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2000, help="For sites, the rows of each.")
     parser.add_argument("--missing", type=float, action="append")
     parser.add_argument("--batch-size", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for share in arguments.missing or [0.1, 0.3, 0.6]:
         workload = arguments.network, arguments.rows, share
@@ -145,7 +146,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as directory:
                 print(share, compare_with_pyagrum(*workload, Path(directory)), flush=True)
         elif arguments.job == "sites":
-            divergences = compare_sites_with_central_em(*workload, arguments.batch_size)
+            divergences = compare_sites_with_central_em(*workload, arguments.batch_size, arguments.seed)
             print(share, divergences, f"ratio {divergences.sites / divergences.central:.2f}", flush=True)
         else:
             print(share, measure_rates(*workload), flush=True)
