@@ -25,7 +25,7 @@ ChunkParser: TypeAlias = CsvParser[Any] | JsonParser
 
 _SHOWN_RECORD_SIZE = 1024
 _SIGNATURE_SIZE = 4
-_ARFF_PATTERN = re.compile(rb"(?:%.*+\s*+)*+@relation\s", re.IGNORECASE)
+_ARFF_PATTERN = re.compile(rb"(?>%.*+\s*+)*+@relation\s", re.IGNORECASE)
 
 
 class ReadContext(ABC):

@@ -51,7 +51,7 @@ def test_time_field_is_extracted(states, extract, timezone, token, expected):
     assert match_name(states, token, extract=extract, timezone=timezone) == expected
 
 
-@pytest.mark.parametrize("token", ["03/04/2024 10:00", "1709508600000", "2024-03-04", "2024030410300", "7.5", "soon"])
+@pytest.mark.parametrize("token", ["03/04/2024 10:00", "202403041030", "2024-03-04", "20240304103000", "7.5", "soon"])
 def test_token_that_is_no_timestamp_is_invalid_despite_other(token):
     with pytest.raises(NameMatchError, match="ISO 8601"):
         match_name(["[0,24)", "rest"], token, extract="hour", other="rest")

@@ -20,9 +20,9 @@ def unescape_text(text: str) -> str:
 @cache
 def _compile_patterns(separator: str) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
     separator = re.escape(separator)
-    quoted_text, plain_text = r'(?:[^"\\]|\\.)*+', rf'(?!")(?:[^{separator}\\\n]|\\.)*+'
+    quoted_text, plain_text = r'(?>[^"\\]|\\.)*+', rf'(?!")(?>[^{separator}\\\n]|\\.)*+'
     field = rf'(?:"({quoted_text})"|({plain_text}))[{separator}\n]'
-    record = rf'(?:{field})*+(?P<open>"{quoted_text}|{plain_text})'
+    record = rf'(?>{field})*+(?P<open>"{quoted_text}|{plain_text})'
     return re.compile(field, re.DOTALL), re.compile(record, re.DOTALL), re.compile(rf'\\([\\"\n{separator}])')
 
 

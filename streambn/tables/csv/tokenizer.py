@@ -39,7 +39,7 @@ def split_fields(text: str, separator: str) -> list[str] | None:
 def split_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the line count and the fields of each record of whole lines. A line with a stray quote has no fields."""
     field = rf'(?:{_QUOTED_TEXT} *+|(?! *+")[^{re.escape(separator)}\n]*+)'
-    for record in re.findall(rf"(?:{field}{re.escape(separator)})*+{field}\n|.*\n", text):
+    for record in re.findall(rf"(?>{field}{re.escape(separator)})*+{field}\n|.*\n", text):
         yield record.count("\n"), split_fields(record[:-1], separator) or []
 
 
