@@ -9,16 +9,19 @@ import threading
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streambn import Estimator
 from streambn.backfill import splitting, worker
 from streambn.backfill.pipeline import count_stored_sources
 from streambn.backfill.tasks import ByteRange, ClusterError, Counted, Request, Result, RowGroups, WholeText
 from streambn.errors import ParameterError, SourceError
+from streambn.networks.cpds import compute_cpds
 from streambn.tables.read_options import ReadOptions
 from streambn.tables.sources import text
 from streambn.tables.tracking.positions import Position
@@ -146,8 +149,26 @@ def test_any_text_gives_the_result_of_a_site(seed, is_json, line_break, encoding
         path = Path(directory, "events.log")
         for length in (int(first_share * len(content)), len(content)):
             path.write_bytes(content[:length].encode(encoding, "replace"))
-            expected, actual = (describe_run(store, path, encoding=encoding) for store in stores)
+            # Imputed counts are random and depend on the split, so only skipping can give equal counts.
+            expected, actual = (describe_run(store, path, encoding=encoding, incomplete="skip") for store in stores)
             assert actual == expected
+
+
+def test_imputed_counts_of_many_tasks_agree_with_fit(tmp_path):
+    path = tmp_path / "events.csv"
+    events = [
+        event | {"rain": " "} if event["traffic"] == "heavy" and index % 5 else event
+        for index, event in enumerate(draw_events(random.Random(2), 6000))
+    ]
+    store = BackfillStore(split_size=10_000).read_sources(write_csv(path, events))
+    estimator = Estimator(store.network)
+    estimator.add_events(path)
+    assert store.executor.request_count > 3
+    assert store.event_count == len(events)
+    # A task with only a few events skips its incomplete families.
+    totals = np.add.reduceat(store.counts, store.network.cell_offsets[:-1])
+    assert len(events) - 10 <= totals.min() <= totals.max() == len(events)
+    assert compute_cpds(store.network, store.counts) == pytest.approx(estimator.get_model().cpds, abs=0.01)
 
 
 @pytest.mark.parametrize("line_break", ["\n", "\r\n", "\r"])

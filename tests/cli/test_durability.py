@@ -135,10 +135,10 @@ def test_state_directory_inside_a_source_must_be_hidden(workspace, coin_coordina
 
 
 def test_site_that_stops_following_on_an_error_is_stale_until_it_is_retired(workspace, coin_coordinator):
-    site = workspace.start(*SITE, "--follow")
+    (workspace.directory / "incoming").mkdir()
+    site = workspace.start(*SITE, "incoming", "--follow")
     workspace.wait_for_event_count(3)
-    with (workspace.directory / "events.csv").open("ab") as file:
-        file.write(b"caf\xe9\nheads\n")
+    (workspace.directory / "incoming/other.csv").write_text("die,side\n" + "red,six\n" * 100)
     assert site.wait(TIMEOUT) == 1
     stop_process(coin_coordinator)
     workspace.start_coordinator("coin.toml")
