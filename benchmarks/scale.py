@@ -169,12 +169,12 @@ async def measure_scale(network: str, site_count: int, options: argparse.Namespa
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=["alarm:10", "alarm:100", "alarm:1000", "munin:20", "munin:200"])
+    parser.add_argument("runs", nargs="*", default=["alarm:1000", "alarm:5000", "munin:200"])
     parser.add_argument("--seconds", type=float, default=30, help="how long to query")
-    parser.add_argument("--warm-up", type=float, default=0, help="how long the sites run before the queries")
+    parser.add_argument("--warm-up", type=float, default=30, help="how long the sites run before the queries")
     parser.add_argument("--interval", default="1", help="the seconds between a site's batches")
     parser.add_argument("--batch-size", default="100", help="the events in a batch")
-    parser.add_argument("--flush-interval", default="0.1", help="the sites' flush interval, or '' for the default rule")
+    parser.add_argument("--flush-interval", help="the sites' flush interval, instead of the default rule")
     parser.add_argument("--half-life")
     parser.add_argument("--migrate", action="store_true", help="also migrate the network, after the restart")
     arguments = parser.parse_args()
