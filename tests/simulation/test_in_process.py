@@ -14,9 +14,13 @@ def run_scenario(allocation="tight", **options):
     return simulate_in_process(Scenario(load_model("alarm"), allocation, 0.1, 0.01, **options), lambda count: None)
 
 
-def test_updates_are_at_least_3_times_fewer_than_published():
-    measurements = run_scenario(site_count=30, event_count=500_000, batch_size=1, report_counts=(5_000, 50_000))
-    assert [measurement.event_count for measurement in measurements] == list(PUBLISHED_UPDATES)
+@pytest.mark.parametrize(
+    "event_count", [50_000, pytest.param(500_000, marks=[pytest.mark.system, pytest.mark.timeout(600)])]
+)
+def test_updates_are_at_least_3_times_fewer_than_published(event_count):
+    report_counts = tuple(count for count in PUBLISHED_UPDATES if count < event_count)
+    measurements = run_scenario(site_count=30, event_count=event_count, batch_size=1, report_counts=report_counts)
+    assert [measurement.event_count for measurement in measurements] == [*report_counts, event_count]
     for measurement in measurements:
         assert 3 * (measurement.updates_up + measurement.updates_down) <= PUBLISHED_UPDATES[measurement.event_count]
         assert 0 < measurement.max_log_error <= 0.1
