@@ -32,7 +32,7 @@ _COMMAND_SUMMARIES = {
     "detect": "Find anomalous events, each with a p-value and a reason.",
     "evaluate": "Show how well a model predicts held-out events.",
     "predict": "Write each event's most probable state of one variable.",
-    "network": "Show, convert or learn a network file.",
+    "network": "Show, convert, learn or compare networks, or migrate to another.",
     "classifier": "Train a classifier on tables that stay at their sites, and apply it.",
     "aws": "Deploy a coordinator and sites to EC2, watch them, and remove them.",
 }

@@ -142,6 +142,7 @@ def test_equals_fit_when_a_worker_is_killed_and_when_repeated(cluster, workspace
     assert process.wait(TIMEOUT) == 0, process.log_path.read_text()
     assert "without the workers" not in process.log_path.read_text()
     (workspace.directory / "copy.csv.gz").write_bytes(gzip.compress(cluster.events_path.read_bytes(), 1))
+    arguments = [*arguments, "--duplicates", "skip"]
     assert workspace.get_json("backfill", "copy.csv.gz", *arguments, "--scheduler", cluster.address) == {
         "name": "history",
         "event_count": EVENT_COUNT,

@@ -114,7 +114,10 @@ def test_instances_boot_reboot_and_expire(cloud, workspace):
 
     wait_until(lambda: get_event_counts().get("west"))
     answer = json.loads(cloud.run_streambn(f"{query} --json"))
-    assert 0 < answer["epsilon"] <= 0.05
+    # The counts are exact until they are many times one flush's events, so the answer's epsilon may still be 0.
+    assert 0 <= answer["epsilon"] <= 0.05
+    process_id = coordinator.run_command("systemctl", "show", "--value", "--property=MainPID", "streambn").strip()
+    assert "--epsilon=0.05" in coordinator.run_command("cat", f"/proc/{process_id}/cmdline").split("\0")
     assert answer["distribution"]["no"]["probability"] == pytest.approx(0.99, abs=0.06)
     for machine in (coordinator, east):
         assert machine.run_command("sh", "-c", "systemd-analyze verify /etc/systemd/system/streambn*.service") == ""

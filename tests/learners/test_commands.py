@@ -87,7 +87,7 @@ def test_predict_writes_a_row_for_each_input_row(workspace, model_path):
     expected = [("a,1", "yes"), ("b", "no"), ("c", ""), ("", ""), ("'=e", "no"), ("f", "no")]
     assert [(row["id"], row["prediction"]) for row in output] == expected
     assert "line 4: The column 'Wind' is numeric" in output[2]["error"]
-    assert "line 5: The row has 2 fields" in output[3]["error"]
+    assert "line 5: The row's field count is 2" in output[3]["error"]
 
 
 def test_predict_reads_and_writes_json_lines(workspace, model_path):

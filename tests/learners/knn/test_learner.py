@@ -156,8 +156,8 @@ def test_commands_give_the_in_process_model(workspace):
     paths = [workspace.directory / f"site{index}.csv" for index in range(2)]
     for path, table in zip(paths, split_table(create_table(200).sort_values("y"), 2), strict=True):
         table.to_csv(path, index=False)
-    workspace.run("classifier", "train", "knn", *paths, "target=", "y", "output=", "model.json", "selection=", "cnn")
+    workspace.run("classifier", "train", "knn", *paths, "--target", "y", "--output", "model.json", "--selection", "cnn")
     expected = train_classifier("knn", paths, "y", selection="cnn")
     assert (workspace.directory / "model.json").read_bytes() == expected.encode_json()
-    workspace.run("classifier", "predict", "model.json", paths[1], "output=", "predictions.csv")
+    workspace.run("classifier", "predict", "model.json", paths[1], "--output", "predictions.csv")
     assert pd.read_csv(workspace.directory / "predictions.csv")["prediction"].equals(pd.read_csv(paths[1])["y"])

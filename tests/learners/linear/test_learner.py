@@ -80,7 +80,7 @@ def test_refuses_parameters_that_do_not_fit_the_schema(protocol, change, tmp_pat
 def test_prediction_imports_neither_scikit_learn_nor_scipy(tmp_path):
     train_classifier("linear", {"a": [0.5, 1.5], "y": [0, 1]}, "y").save(tmp_path / "model.json")
     script = (
-        "import sys; from streambn.learners.model import load_classifier;"
+        "import sys; from streambn import load_classifier;"
         "print(load_classifier(sys.argv[1]).predict({'a': [2.0]}), {'scipy', 'sklearn'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.json"], text=True)

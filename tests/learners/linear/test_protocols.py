@@ -149,7 +149,7 @@ def test_noisy_data_ends_near_the_pooled_svm_and_sends_no_row_twice(protocol, mo
     assert error <= 1 - LinearSVC().fit(features, table["y"]).score(features, table["y"]) + 0.03
     assert model.report.details["found_inseparable"]
     assert model.report.details["iteration_count"] <= 20
-    assert "above --epsilon 0.01" in caplog.text
+    assert "above `epsilon=0.01`" in caplog.text
     if protocol not in ("threshold", "interval", "box"):
         assert len(set(sent_values)) == len(sent_values) == model.report.rows_sent
 
