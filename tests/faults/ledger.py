@@ -11,6 +11,7 @@ The guarantees checked here:
 - With a half-life, each count has the weight that `decay.py` assigns to it, across any restart.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 from tests.faults.buckets import compute_buckets
@@ -46,6 +47,16 @@ class Entry:
             return False
         state = "open" if record.share.is_open else "retired" if record.is_retired else "closed"
         return (self.identity, self.stream.event_count) == ((state, record.run_id), record.event_count)
+
+    def matches_weights(self, record):
+        """Two snapshots of the same events can differ in their weights alone."""
+        if record is None or not record.share.weighted or not self.cohorts:
+            return True
+        weighted = record.share.weighted
+        expected = self.cohorts.weigh_counts(record.share.counts.tolist(), weighted.tick)
+        expected += (self.cohorts.weigh_events(record.event_count, weighted.tick),)
+        pairs = zip((*weighted.counts.tolist(), weighted.event_count), expected, strict=True)
+        return all(math.isclose(*pair, abs_tol=1e-9) for pair in pairs)
 
 
 class Ledger:
@@ -136,7 +147,8 @@ class Ledger:
         """Find the entry that each stored record represents, and continue from there."""
         self._names_to_store = []
         for name, history in self._histories.items():
-            entry = next((entry for entry in history if entry.matches_record(records.get(name))), None)
+            entries = [entry for entry in history if entry.matches_record(records.get(name))]
+            entry = next((entry for entry in entries if entry.matches_weights(records.get(name))), None)
             require(entry, "The restart lost a committed change to %s.", name)
             if entry.stream != history[-1].stream:
                 self._context.count_event("outcome: record rolled back by a crash", name)
