@@ -38,6 +38,8 @@ class HistoryChecker:
             require(not is_named or entry.state != "closed", "The record names the closed site %s.", name)
             counts = self._read_counts(record, [name])
             streams = [previous, entry.stream] if is_named or entry.state == "retired" else list_streams(name, entry)
+            # A delayed reply can be older than the previous record, whose counts then stay.
+            streams = [*streams, *(previous for one in streams if previous.starts_with(one))]
             stream = next((one for one in streams if (one.event_count, *one.counts) == counts), None)
             require(stream, "The record has %s for %s, which is no prefix with all earlier events.", counts, name)
             require(_dominates(stream, previous), "The window of %s is negative.", name)
